@@ -1,0 +1,5 @@
+"""Each module here adds its commands to `app` when it is imported."""
+
+from bundlebench.cli.app import app, main
+
+__all__ = ["app", "main"]

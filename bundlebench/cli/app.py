@@ -1,0 +1,26 @@
+"""The command-line program. Each command is a thin call to a public function, imported when it runs."""
+
+import sys
+
+import typer
+
+from bundlebench.errors import BundleBenchError
+
+app = typer.Typer(
+    help="Benchmark bundle recommendation and bundle construction under one evaluator.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+
+
+def main() -> None:
+    try:
+        app()
+    except BundleBenchError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(error.exit_status)
+    except OSError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(1)

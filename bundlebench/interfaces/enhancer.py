@@ -1,0 +1,74 @@
+"""An enhancer changes any backbone that offers the taps it needs. Debiasers are enhancers."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias
+
+import torch
+from torch import Tensor
+
+from bundlebench.interfaces.plugin import Plugin
+from bundlebench.interfaces.view import Queries, View
+
+if TYPE_CHECKING:
+    from bundlebench.interfaces.backbone import Backbone, Context
+
+Phase: TypeAlias = Literal["train", "valid", "test"]
+
+TAPS = {
+    "item_level_bundles": "bundle vectors built from their items",
+    "query_content": "content vectors of a query's items",
+    "candidate_content": "content vectors of the candidates",
+    "candidates": "a candidate matrix",
+    "queries": "query vectors",
+}
+
+
+class Enhancer(Plugin, torch.nn.Module):
+    """Override the methods that you need. Each does nothing by default.
+
+    Draw random numbers from `self.generator` alone, so that the backbone's draws stay as they were.
+    `__init__` and `prepare` may use torch's global generator, which is restored after them.
+    """
+
+    kind = "enhancer"
+    needs: ClassVar[tuple[str, ...]] = ()
+    """The taps to be called for."""
+    trains: ClassVar[bool] = True
+    """False if it acts at test time only. It then reuses the fit made without it."""
+    control: ClassVar[str | None] = None
+    """A simpler enhancer that boards compare this one with."""
+
+    phase: Phase
+    generator: torch.Generator
+    """On the fit's device, and reseeded for each epoch and each encoding."""
+
+    def __init__(self, options: Any, view: View, widths: Mapping[str, int]) -> None:
+        super().__init__()
+        self.options = options
+
+    def prepare(self, backbone: "Backbone", context: "Context") -> None:
+        """Set up what only training needs, such as a teacher."""
+
+    def optimiser(self) -> torch.optim.Optimizer | None:
+        """An optimiser for the enhancer's own parameters. The loop steps it with the backbone's."""
+        return None
+
+    def training_view(self, view: View) -> View:
+        """Replace the view that the backbone is built and trained on."""
+        return view
+
+    def before_step(self, batch: Any) -> Any:
+        """Read or replace the batch: `Pairs` or `Bundles`."""
+        return batch
+
+    def tap(self, name: str, values: Tensor, ids: Tensor | None) -> Tensor:
+        """Read or replace what passes a tap. It may fire once for each layer."""
+        return values
+
+    def loss(self, loss: Tensor, batch: Any) -> Tensor:
+        """Map the step's loss to a new one."""
+        return loss
+
+    def scores(self, scores: Tensor, queries: Queries) -> Tensor:
+        """Read or replace a block of scores."""
+        return scores

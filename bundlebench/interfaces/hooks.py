@@ -1,0 +1,51 @@
+"""The pluggy hooks. They only register classes; behaviour lives on the classes.
+
+A package names a module in the entry-point group `bundlebench`, and marks its hooks with `hookimpl`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+import pluggy
+
+if TYPE_CHECKING:
+    from bundlebench.interfaces.backbone import Backbone
+    from bundlebench.interfaces.dataset import Dataset
+    from bundlebench.interfaces.enhancer import Enhancer
+    from bundlebench.interfaces.metric import Metric
+    from bundlebench.interfaces.scenario import Scenario
+
+hookspec = pluggy.HookspecMarker("bundlebench")
+hookimpl = pluggy.HookimplMarker("bundlebench")
+
+
+@hookspec
+def bundlebench_datasets() -> Iterable[type[Dataset]]:
+    """The datasets that the package supplies."""
+    return ()
+
+
+@hookspec
+def bundlebench_backbones() -> Iterable[type[Backbone]]:
+    """The backbones and baselines that the package supplies."""
+    return ()
+
+
+@hookspec
+def bundlebench_enhancers() -> Iterable[type[Enhancer]]:
+    """The enhancers that the package supplies."""
+    return ()
+
+
+@hookspec
+def bundlebench_scenarios() -> Iterable[type[Scenario]]:
+    """The scenarios that the package supplies."""
+    return ()
+
+
+@hookspec
+def bundlebench_metrics() -> Iterable[type[Metric]]:
+    """The metrics that the package supplies. Every trial reports all those of its task."""
+    return ()

@@ -1,0 +1,40 @@
+"""A scenario says what a model trains on, and under which conditions it is tested."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from bundlebench.interfaces.plugin import Plugin
+from bundlebench.interfaces.view import Holdout, Split, View
+
+
+@dataclass(frozen=True, eq=False)
+class Condition:
+    """One test: the world as the model sees it then, and what it is asked."""
+
+    name: str
+    """`all`, or `quantity=number`, which boards plot."""
+    view: View
+    """Conditions that hold the same object share one encoding of it."""
+    holdout: Holdout
+    if_empty: str = "no query has a target"
+    """The reason that boards give when the holdout has no query."""
+
+
+class Scenario(Plugin, ABC):
+    """Scenarios are deterministic: a run's seed changes training only."""
+
+    kind = "scenario"
+    headline: ClassVar[str] = "all"
+    """The condition by which boards rank."""
+
+    def __init__(self, options: Any) -> None:
+        self.options = options
+
+    def training_view(self, view: View) -> View:
+        """What to train and validate on. Scenarios that give equal views share one fit."""
+        return view
+
+    @abstractmethod
+    def conditions(self, split: Split) -> list[Condition]:
+        """The tests, made from `split.test` and the dataset's whole `split.train`."""

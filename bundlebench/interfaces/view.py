@@ -1,0 +1,145 @@
+"""The data as models and scenarios see it: binary matrices over dense internal ids."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import Any, Literal, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.sparse import csr_array
+
+from bundlebench.storage import digest
+
+Task: TypeAlias = Literal["recommendation", "construction"]
+TASKS: tuple[Task, ...] = ("recommendation", "construction")
+Array: TypeAlias = NDArray[Any]
+Matrix: TypeAlias = csr_array
+
+
+def binary_matrix(rows: ArrayLike, columns: ArrayLike, shape: tuple[int, int]) -> Matrix:
+    """Ones at the given pairs, as float32 with sorted indices. A repeated pair counts once."""
+    pairs = np.asarray(rows, np.int32), np.asarray(columns, np.int32)
+    matrix = csr_array((np.ones(len(pairs[0]), np.float32), pairs), shape=shape)
+    matrix.data[:] = 1
+    return matrix
+
+
+def keep_entries(matrix: Matrix, keep: Array) -> Matrix:
+    """The matrix with only those stored entries, counted row by row, for which `keep` is true."""
+    before = np.concatenate([[0], np.cumsum(keep)]).astype(matrix.indptr.dtype)
+    kept = np.flatnonzero(keep)
+    return csr_array((matrix.data[kept], matrix.indices[kept], before[matrix.indptr]), shape=matrix.shape)
+
+
+def row_counts(matrix: Matrix) -> Array:
+    return np.diff(matrix.indptr)
+
+
+def column_counts(matrix: Matrix) -> Array:
+    return np.bincount(matrix.indices, minlength=matrix.shape[1])
+
+
+def _pattern(matrix: Matrix) -> str:
+    indices = (part.astype(np.int32, copy=False) for part in (matrix.indptr, matrix.indices))
+    return digest([int(size) for size in matrix.shape], *indices)
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """All that a backbone may know. It holds no validation or test label.
+
+    For recommendation, `user_bundle` has the training pairs. For construction, the only bundles
+    are the training bundles, and `user_bundle` names their owners, if any. An absent relation is empty.
+    """
+
+    task: Task
+    user_bundle: Matrix
+    user_item: Matrix
+    bundle_item: Matrix
+    texts: tuple[str, ...] | None = None
+    """Each item's title and description."""
+    categories: tuple[str, ...] | None = None
+    features: Mapping[str, Array] = field(default_factory=dict)
+    """A float32 row per item, under the names `text`, `media` and `feedback`."""
+
+    @property
+    def users(self) -> int:
+        return int(self.user_item.shape[0])
+
+    @property
+    def bundles(self) -> int:
+        return int(self.bundle_item.shape[0])
+
+    @property
+    def items(self) -> int:
+        return int(self.bundle_item.shape[1])
+
+    @property
+    def examples(self) -> Matrix:
+        """What the task learns from: users × bundles, or bundles × items. Its columns are the candidates."""
+        return self.user_bundle if self.task == "recommendation" else self.bundle_item
+
+    @property
+    def relations(self) -> dict[str, Matrix]:
+        return {"user_bundle": self.user_bundle, "user_item": self.user_item, "bundle_item": self.bundle_item}
+
+    @cached_property
+    def graph(self) -> Any:
+        """A DGL heterograph of `user`, `bundle` and `item` nodes, with an edge type for each relation."""
+        from bundlebench.graph import heterograph
+
+        return heterograph(self.relations)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        patterns = [_pattern(matrix) for matrix in self.relations.values()]
+        return digest(self.task, patterns, self.texts, self.categories, dict(self.features))
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Copies and pickles leave out what is derived.
+        return {part.name: getattr(self, part.name) for part in fields(self)}
+
+
+@dataclass(frozen=True, eq=False)
+class Queries:
+    """Users, or partial bundles, for which every candidate is to be scored."""
+
+    ids: Array
+    """The user's row in the view. For a partial bundle, a number that only tells queries apart."""
+    known: Matrix
+    """The user's training bundles, or the partial bundle's items. The evaluator excludes them."""
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __getitem__(self, rows: slice | Array) -> Self:
+        return type(self)(self.ids[rows].copy(), self.known[rows])
+
+
+@dataclass(frozen=True, eq=False)
+class Holdout:
+    """Queries and their right answers. A query's targets are never among its known candidates."""
+
+    queries: Queries
+    targets: Matrix
+
+    def __len__(self) -> int:
+        return len(self.queries)
+
+    def __getitem__(self, rows: slice | Array) -> Self:
+        return type(self)(self.queries[rows], self.targets[rows])
+
+    @property
+    def fingerprint(self) -> str:
+        ids = self.queries.ids.astype(np.int64)
+        return digest(ids, _pattern(self.queries.known), _pattern(self.targets))
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """One division of a dataset, for one task."""
+
+    train: View
+    valid: Holdout
+    test: Holdout

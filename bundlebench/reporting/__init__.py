@@ -1,0 +1,1 @@
+"""Records, statistics, boards and figures. Nothing here imports torch or a plugin."""

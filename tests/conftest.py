@@ -1,0 +1,21 @@
+import os
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def private_folders(tmp_path, monkeypatch):
+    """No test reads the user's cache or datasets, or writes to them."""
+    monkeypatch.setenv("BUNDLEBENCH_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("BUNDLEBENCH_DATA", str(tmp_path / "data"))
+
+
+REAL_DATA = os.environ.get("BUNDLEBENCH_DATA")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not REAL_DATA or not (Path(REAL_DATA) / "youshu").is_dir():
+        pytest.skip("BUNDLEBENCH_DATA does not hold the public datasets")
+    return Path(REAL_DATA).resolve()
