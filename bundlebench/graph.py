@@ -15,7 +15,7 @@ os.environ.setdefault("DGLBACKEND", "pytorch")
 # DGL 2 imports GraphBolt, which is built for old versions of torch only. Nothing here uses it.
 sys.modules.setdefault("dgl.graphbolt", ModuleType("dgl.graphbolt"))
 
-import dgl
+import dgl  # noqa: E402
 
 Graph: TypeAlias = Any
 
