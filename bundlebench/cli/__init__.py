@@ -1,5 +1,6 @@
 """Each module here adds its commands to `app` when it is imported."""
 
+from bundlebench.cli import boards as boards
 from bundlebench.cli.app import app, main
 
 __all__ = ["app", "main"]

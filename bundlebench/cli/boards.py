@@ -1,0 +1,57 @@
+"""`results` and `leaderboard`."""
+
+import sys
+from typing import Annotated
+
+from typer import Option
+
+import bundlebench
+from bundlebench.cli.app import app
+from bundlebench.cli.options import DEFAULT_OUT, Out
+
+Filter = Annotated[list[str] | None, Option(metavar="NAME", help="Keep only these. Repeatable.")]
+
+
+@app.command()
+def results(
+    format: Annotated[str, Option(help="csv, json, markdown, latex or plain.")] = "csv",
+    dataset: Filter = None,
+    task: Filter = None,
+    scenario: Filter = None,
+    condition: Filter = None,
+    backbone: Filter = None,
+    enhancer: Filter = None,
+    metric: Filter = None,
+    gains: Annotated[bool, Option("--gains", help="Give the enhancers' paired gains instead.")] = False,
+    out: Out = DEFAULT_OUT,
+) -> None:
+    """Print the stored scores as tidy rows."""
+    frame = bundlebench.results(
+        out,
+        dataset=dataset,
+        task=task,
+        scenario=scenario,
+        condition=condition,
+        backbone=backbone,
+        enhancer=enhancer,
+        metric=metric,
+        gains=gains,
+    )
+    print(bundlebench.render(frame, format))
+    if frame.empty:
+        print(f"No record in {out} matches.", file=sys.stderr)
+
+
+@app.command()
+def leaderboard(
+    check: Annotated[bool, Option("--check", help="Write nothing, and fail if a board is stale.")] = False,
+    out: Out = DEFAULT_OUT,
+) -> None:
+    """Draw the boards from the records."""
+    pages = bundlebench.leaderboard(out, check=check)
+    if not pages:
+        print(f"There are no records in {out}.", file=sys.stderr)
+    elif check:
+        print("The boards follow from their records.", file=sys.stderr)
+    else:
+        print(*pages, sep="\n")

@@ -1,0 +1,180 @@
+"""Which records may be averaged (a row), and which rows may be ranked together (a table)."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean
+from typing import TypeVar
+
+from bundlebench.reporting.records import PAIRED_METRICS, PluginPart, Record, Result
+from bundlebench.reporting.statistics import Estimate, estimate
+
+RANKED_BY = PAIRED_METRICS[0]
+T = TypeVar("T")
+K = TypeVar("K", bound=Hashable)
+
+
+def grouped(values: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    groups = defaultdict(list)
+    for value in values:
+        groups[key(value)].append(value)
+    return dict(groups)
+
+
+def identity(part: PluginPart) -> tuple[str, str, str]:
+    return part.name, part.revision, json.dumps(part.options, sort_keys=True)
+
+
+def settings(*parts: PluginPart) -> list[str]:
+    """The changed options, as `--set` takes them."""
+    return [
+        f"{part.name}.{option}={value if isinstance(value, str) else json.dumps(value)}"
+        for part in parts
+        for option, value in sorted(part.changed.items())
+    ]
+
+
+def methods(record: Record) -> list[PluginPart]:
+    return [record.backbone, *record.enhancers]
+
+
+def _age(part: PluginPart, record: Record) -> tuple[int, str, str]:
+    # A revision that is a hash of code has no order but that of its runs.
+    declared = part.revision.isdecimal() and len(part.revision) < 6
+    return int(part.revision) if declared else 0, record.created, record.key
+
+
+@dataclass(frozen=True, eq=False)
+class Row:
+    """One method with one set of options."""
+
+    records: dict[int, Record]
+    """By seed, in rising order."""
+    superseded: tuple[PluginPart, ...]
+    """Those of its plugins that the table also holds in a later form."""
+
+    @property
+    def first(self) -> Record:
+        return next(iter(self.records.values()))
+
+    @property
+    def name(self) -> str:
+        return " + ".join(part.name for part in methods(self.first))
+
+    @cached_property
+    def caveats(self) -> list[str]:
+        """Why the row is not ranked."""
+        tuned = [f"tuned in {self.first.tuning_trials} trials"] if self.first.tuning_trials else []
+        earlier = [f"earlier {part.name}, revision {part.revision[:8]}" for part in self.superseded]
+        return [*tuned, *settings(*methods(self.first)), *earlier]
+
+    @property
+    def labels(self) -> list[str]:
+        return ["submitted"] * self.first.submitted + self.caveats
+
+    @cached_property
+    def results(self) -> dict[str, dict[int, Result]]:
+        """By condition, then seed."""
+        found: dict[str, dict[int, Result]] = defaultdict(dict)
+        for seed, record in self.records.items():
+            for result in record.results:
+                found[result.condition][seed] = result
+        return dict(found)
+
+    def score(self, metric: str = RANKED_BY, condition: str | None = None) -> Estimate | None:
+        results = self.results.get(condition or self.first.headline, {}).values()
+        values = [result.metrics[metric] for result in results if metric in result.metrics]
+        return estimate(values) if values else None
+
+    @property
+    def train_seconds(self) -> float:
+        return fmean(record.costs.train_seconds for record in self.records.values())
+
+    @property
+    def peak_mib(self) -> float:
+        return max(record.costs.peak_mib for record in self.records.values())
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Rows with the same data, task, scenario, protocol and epoch cap."""
+
+    rows: list[Row]
+    """Best first, with the unranked ones last."""
+    superseded: bool
+    """Whether there are later runs on other data, or under another protocol or form of the scenario."""
+
+    @property
+    def first(self) -> Record:
+        return self.rows[0].first
+
+    @property
+    def conditions(self) -> dict[str, Result]:
+        """Each condition's queries, which all rows share."""
+        return {result.condition: result for result in self.first.results}
+
+    @property
+    def ranked(self) -> list[Row]:
+        """The plain backbones that compete."""
+        return [row for row in self.rows if not row.first.enhancers and not row.caveats and row.score()]
+
+    @property
+    def labels(self) -> list[str]:
+        """How the table differs from the scenario's main one."""
+        record = self.first
+        capped = [] if record.epoch_cap is None else [f"epoch cap {record.epoch_cap}"]
+        earlier = (
+            f"earlier runs: data {record.dataset.fingerprint[:8]}, protocol {record.protocol}, "
+            f"scenario revision {record.scenario.revision[:8]}"
+        )
+        return [*capped, *settings(record.scenario), *[earlier] * self.superseded]
+
+
+def _rows(records: list[Record]) -> list[Row]:
+    uses = sorted(((part, record) for record in records for part in methods(record)), key=lambda u: _age(*u))
+    latest = {(part.name, *settings(part)): part for part, _ in uses}
+    revisions = {part.name: part.revision for part, _ in uses}
+
+    def superseded(part: PluginPart) -> bool:
+        preset_changed = part.options != latest[part.name, *settings(part)].options
+        return preset_changed or part.revision != revisions[part.name]
+
+    def method(record: Record) -> Hashable:
+        return *map(identity, methods(record)), record.tuning_trials, record.submitted
+
+    def place(row: Row) -> tuple[bool, float, str, list[str]]:
+        score = row.score()
+        return bool(row.caveats), -score.mean if score else 0, row.name, row.labels
+
+    rows = []
+    for group in grouped(records, method).values():
+        # A seed that ran twice, as it does when a metric is installed, counts once: the later run.
+        by_seed = {record.seed: record for record in group}
+        rows.append(Row(dict(sorted(by_seed.items())), tuple(filter(superseded, methods(group[-1])))))
+    return sorted(rows, key=place)
+
+
+def tables(records: Iterable[Record]) -> list[Table]:
+    """Every table that the records make, in the order of the boards."""
+
+    def setting(record: Record) -> Hashable:
+        return record.dataset.fingerprint, record.protocol, identity(record.scenario)
+
+    def place(table: Table) -> tuple[object, ...]:
+        record = table.first
+        # The plain test, whose headline is `all`, comes before the scenarios that vary something.
+        scenario = record.headline != "all", record.scenario.name
+        main = record.dataset.name, record.task != "recommendation", table.superseded, bool(table.labels)
+        return *main, *scenario, table.labels
+
+    found = []
+    ordered = sorted(records, key=lambda record: (record.created, record.key))
+    for group in grouped(
+        ordered, lambda r: (r.dataset.name, r.task, r.scenario.name, *settings(r.scenario))
+    ).values():
+        latest = setting(max(group, key=lambda record: (record.protocol, _age(record.scenario, record))))
+        for (its, _), members in grouped(group, lambda r: (setting(r), r.epoch_cap)).items():
+            found.append(Table(_rows(members), superseded=its != latest))
+    return sorted(found, key=place)
