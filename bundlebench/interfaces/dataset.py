@@ -16,8 +16,8 @@ from bundlebench.interfaces.view import Array, Split, Task
 class Tables:
     """A dataset as it was published or exported. Ids are text or whole numbers."""
 
-    bundle_item: pd.DataFrame
-    """`bundle, item`."""
+    bundle_item: pd.DataFrame | None = None
+    """`bundle, item`. A released construction split adds `split`, and `hidden` to mark the targets."""
     user_bundle: pd.DataFrame | None = None
     """`user, bundle`, and perhaps `split` (train, valid or test) or `timestamp`."""
     user_item: pd.DataFrame | None = None
@@ -26,11 +26,19 @@ class Tables:
     """`item`, and perhaps `title`, `description` and `category`."""
     features: Mapping[str, Array] = field(default_factory=dict)
     """`text`, `media` or `feedback`, each with a row per row of `items`."""
+    orders: pd.DataFrame | None = None
+    """`order, item`, and perhaps `user` and `timestamp`. They are the bundles if there are no others."""
+    counts: Mapping[str, int] = field(default_factory=dict)
+    """For ids that are already 0, 1, 2, …: how many there are of `user`, `bundle` and `item`."""
 
 
 class Dataset(Plugin, ABC):
     kind = "dataset"
     synthetic: ClassVar[bool] = False
+    sealed: ClassVar[bool] = True
+    """Whether feedback that gives held-out labels away is removed."""
+    source: ClassVar[str] = ""
+    licence: ClassVar[str] = ""
 
     @classmethod
     def at_hand(cls, data_dir: Path) -> bool:

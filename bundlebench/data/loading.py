@@ -1,0 +1,86 @@
+"""From a name, a folder or a class to a dataset that is ready to run."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeAlias
+
+import platformdirs
+
+from bundlebench import registry
+from bundlebench.data.numbering import Numbered, number
+from bundlebench.data.splits import Prepared, construction, recommendation
+from bundlebench.errors import DataError
+from bundlebench.interfaces import Data, Dataset, Task
+from bundlebench.storage import digest
+
+Choice: TypeAlias = str | Path | type[Dataset]
+
+
+@dataclass(frozen=True, eq=False)
+class Loaded:
+    """A dataset, with what `data show` and `data audit` say about it."""
+
+    data: Data
+    plugin: type[Dataset]
+    numbered: Numbered
+    prepared: Mapping[Task, Prepared]
+    unsupported: Mapping[Task, str]
+
+
+def data_folder(data_dir: Path | None = None) -> Path:
+    default = platformdirs.user_data_path("bundlebench") / "datasets"
+    return Path(data_dir or os.environ.get("BUNDLEBENCH_DATA") or default).expanduser()
+
+
+def at_hand(data_dir: Path | None = None) -> list[str]:
+    """The datasets that `run --all` takes unasked. None of them needs the network."""
+    folder = data_folder(data_dir)
+    return [name for name, plugin in registry.plugins("dataset").items() if plugin.at_hand(folder)]
+
+
+def prepare(
+    dataset: Choice, data_dir: Path | None, columns: Mapping[str, str] | None, final: bool = False
+) -> Loaded:
+    plugin = registry.find("dataset", str(dataset) if isinstance(dataset, Path) else dataset)
+    selector, preset = plugin.name, plugin.name.removesuffix("-published")
+    numbered = number(plugin().load(data_folder(data_dir)))
+    outcomes: dict[Task, Prepared | str] = {
+        "recommendation": recommendation(numbered, plugin.sealed, final),
+        "construction": construction(numbered, plugin.sealed, final, may_fold=not plugin.synthetic),
+    }
+    prepared = {task: o for task, o in outcomes.items() if isinstance(o, Prepared) and task in plugin.tasks}
+    unsupported = {task: reason for task, reason in outcomes.items() if isinstance(reason, str)}
+    if not prepared:
+        reasons = " ".join(f"For {task}, {reason}." for task, reason in unsupported.items())
+        raise DataError(f"{plugin.name} supports neither task. {reasons}")
+    data = Data(
+        name=plugin.name,
+        selector=selector,
+        preset=preset,
+        users=numbered.ids["user"],
+        bundles=numbered.ids["bundle"],
+        items=numbered.ids["item"],
+        titles=numbered.titles,
+        splits={task: outcome.splits for task, outcome in prepared.items()},
+        fingerprint=digest(numbered.fingerprint, plugin.sealed),
+        notes={task: outcome.notes for task, outcome in prepared.items() if outcome.notes},
+        synthetic=plugin.synthetic,
+    )
+    return Loaded(data, plugin, numbered, prepared, unsupported)
+
+
+def load(dataset: Choice, data_dir: Path | None = None, columns: Mapping[str, str] | None = None) -> Data:
+    """Load a registered dataset (fetching it if absent), a folder of tables, or a `Dataset` class.
+
+    `columns` maps roles to the headers of a folder's tables, as in `{"item": "SKU"}`.
+    """
+    return prepare(dataset, data_dir, columns).data
+
+
+def load_for_training(
+    dataset: Choice, data_dir: Path | None = None, columns: Mapping[str, str] | None = None
+) -> Data:
+    """As `load`, but each task has one split that trains on all but a seeded 5%, and tests on nothing."""
+    return prepare(dataset, data_dir, columns, final=True).data
