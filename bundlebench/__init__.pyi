@@ -1,3 +1,7 @@
+from .data.auditing import audit as audit
+from .data.auditing import describe_dataset as describe_dataset
+from .data.loading import fetch as fetch
+from .data.loading import load as load
 from .errors import BundleBenchError as BundleBenchError
 from .errors import DataError as DataError
 from .errors import UsageError as UsageError

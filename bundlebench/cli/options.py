@@ -15,3 +15,9 @@ Columns = Annotated[
     list[str] | None, Option("--column", metavar="ROLE=HEADER", help="Map a header of your own tables.")
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+def column_map(mappings: list[str] | None) -> dict[str, str]:
+    """`--column item=SKU` as `{"item": "SKU"}`."""
+    pairs = [mapping.partition("=") for mapping in mappings or ()]
+    return {role.strip().lower(): header.strip() for role, _, header in pairs}

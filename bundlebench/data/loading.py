@@ -1,17 +1,21 @@
 """From a name, a folder or a class to a dataset that is ready to run."""
 
 import os
+import pkgutil
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
+from urllib.parse import parse_qsl, urlencode
 
 import platformdirs
 
 from bundlebench import registry
+from bundlebench.data.fetching import PublicDataset
 from bundlebench.data.numbering import Numbered, number
 from bundlebench.data.splits import Prepared, construction, recommendation
-from bundlebench.errors import DataError
+from bundlebench.errors import DataError, UsageError
 from bundlebench.interfaces import Data, Dataset, Task
 from bundlebench.storage import digest
 
@@ -40,11 +44,44 @@ def at_hand(data_dir: Path | None = None) -> list[str]:
     return [name for name, plugin in registry.plugins("dataset").items() if plugin.at_hand(folder)]
 
 
+def resolve(dataset: Choice, columns: Mapping[str, str] | None) -> tuple[type[Dataset], str, str | None]:
+    """The dataset's class, a selector that finds it again, and the key of its presets."""
+    registered = registry.plugins("dataset")
+    if isinstance(dataset, Path) or (isinstance(dataset, str) and dataset and dataset not in registered):
+        path, mapped = Path(dataset).expanduser(), {}
+        if not path.exists() and "?" in path.name:
+            name, query = path.name.rsplit("?", 1)
+            path, mapped = path.with_name(name), dict(parse_qsl(query))
+        if path.is_dir():
+            from bundlebench.data.folders import folder_dataset
+
+            folder, mapped = Path(os.path.normpath(path.absolute())), {**mapped, **(columns or {})}
+            selector = f"{folder}?{urlencode(mapped)}" if mapped else str(folder)
+            return folder_dataset(folder, mapped), selector, None
+        if path.exists():
+            raise UsageError(f"{dataset} is a file. Give the folder that holds the tables.")
+        if isinstance(dataset, Path) or dataset != path.name:
+            raise UsageError(f"There is no folder {dataset}.")
+        if ":" in dataset:
+            with suppress(ImportError, AttributeError, ValueError):
+                dataset = pkgutil.resolve_name(dataset)
+    plugin = registry.find("dataset", dataset)
+    selector = plugin.name
+    if registered.get(plugin.name) is not plugin:
+        selector = f"{plugin.__module__}:{plugin.__qualname__}"
+    return plugin, selector, plugin.name.removesuffix("-published")
+
+
+def fetch(dataset: Choice, data_dir: Path | None = None) -> list[Path]:
+    """Download a public dataset's absent files and verify them all. Other datasets have none."""
+    plugin = resolve(dataset, None)[0]
+    return list(plugin.fetch(data_folder(data_dir)).values()) if issubclass(plugin, PublicDataset) else []
+
+
 def prepare(
     dataset: Choice, data_dir: Path | None, columns: Mapping[str, str] | None, final: bool = False
 ) -> Loaded:
-    plugin = registry.find("dataset", str(dataset) if isinstance(dataset, Path) else dataset)
-    selector, preset = plugin.name, plugin.name.removesuffix("-published")
+    plugin, selector, preset = resolve(dataset, columns)
     numbered = number(plugin().load(data_folder(data_dir)))
     outcomes: dict[Task, Prepared | str] = {
         "recommendation": recommendation(numbered, plugin.sealed, final),

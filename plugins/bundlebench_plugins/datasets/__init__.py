@@ -12,6 +12,7 @@ def _as_published(dataset: type[Dataset]) -> type[Dataset]:
 @hookimpl
 def bundlebench_datasets() -> list[type[Dataset]]:
     from bundlebench_plugins.datasets.bundlerec import Clothing, Electronic, Food
+    from bundlebench_plugins.datasets.clhe import Pog, PogDense, Spotify, SpotifySparse
     from bundlebench_plugins.datasets.demo import Demo
     from bundlebench_plugins.datasets.pairs import IFashion, MealRecH, MealRecL, NetEase, Steam, Youshu
 
@@ -25,5 +26,9 @@ def bundlebench_datasets() -> list[type[Dataset]]:
         Food,
         Clothing,
         Electronic,
+        Pog,
+        PogDense,
+        Spotify,
+        SpotifySparse,
     ]
     return [Demo, *public, *map(_as_published, public)]

@@ -72,10 +72,9 @@ class MealRec(PairDataset):
     )
 
     def read(self, paths: Mapping[str, Path]) -> Tables:
-        renamed = {n.replace("meal", "bundle").replace("course", "item"): path for n, path in paths.items()}
         items = pd.read_csv(paths["course_category.txt"], sep="\t", names=["item", "category"])
         items["category"] = items["category"].map({0: "appetizer", 1: "main", 2: "dessert"})
-        return replace(read_pair_layout(renamed), items=items.drop_duplicates())
+        return replace(read_pair_layout(paths), items=items.drop_duplicates())
 
 
 class MealRecH(MealRec):

@@ -1,0 +1,63 @@
+"""Reads a column of times. Only their order matters, and an ambiguous order is refused."""
+
+import re
+import warnings
+
+import pandas as pd
+
+from bundlebench.data.tables import Table
+
+YEAR_LAST = r"^(\d\d?)[-./] ?(\d\d?)[-./] ?(\d{4}|\d\d)\b"
+DATE = r"\d{4}[-./]\d\d?[-./]\d|\d{8}T|\d\D*[A-Za-z]{3}\D*\d|[A-Za-z]{3}\D*\d+\D+\d"
+ADVICE = "Write times as 2024-01-31 or 2024-01-31 14:30"
+
+
+def _parse(texts: pd.Series) -> pd.Series:
+    """Each way is slower and more lenient than the one before, and gets only what that left."""
+    times = pd.Series(pd.NaT, texts.index, "datetime64[us, UTC]")
+    texts = texts[texts.str.contains(DATE)]
+    for form in ("ISO8601", None, "mixed"):
+        with warnings.catch_warnings(action="ignore"):
+            parsed = pd.to_datetime(texts, format=form, errors="coerce", utc=True)
+        times = times.fillna(parsed.dt.as_unit("us"))
+        texts = texts[parsed.isna()]
+    return times
+
+
+def _year_first(texts: pd.Series, day_first: bool) -> pd.Series:
+    def rewrite(match: re.Match[str]) -> str:
+        first, second, year = match.groups()
+        month, day = (second, first) if day_first else (first, second)
+        century = "" if len(year) == 4 else "20" if year < "69" else "19"
+        return f"{century}{year}-{month:0>2}-{day:0>2}"
+
+    return texts.str.replace(YEAR_LAST, rewrite, regex=True)
+
+
+def _dates(table: Table, texts: pd.Series) -> pd.Series:
+    year_last = texts.str.match(YEAR_LAST)
+    if not year_last.any():
+        return _parse(texts)
+    parts = texts[year_last].str.extract(YEAR_LAST).astype(int)
+    day_first, month_first = parts[0] > 12, parts[1] > 12
+    if day_first.any() or texts.str.match(r"\d\d?\.").any():
+        table.refuse(month_first, "timestamp", f"{{}} has the month first, but others the day. {ADVICE}")
+        return _parse(_year_first(texts, day_first=True))
+    times = _parse(_year_first(texts, day_first=False))
+    if not month_first.any() and not times.rank().equals(_parse(_year_first(texts, day_first=True)).rank()):
+        table.refuse(
+            parts[0] != parts[1], "timestamp", f"{{}} could have the day or the month first. {ADVICE}"
+        )
+    return times
+
+
+def read_times(table: Table) -> pd.Series:
+    """The `timestamp` column as numbers or times. An empty cell is missing."""
+    column = table.frame["timestamp"]
+    texts = column[column != ""].drop_duplicates()
+    if texts.str.fullmatch(r"-?\d+([.,]\d+)?(e\+?\d+)?").all():
+        times = pd.to_numeric(texts.str.replace(",", "."))
+    else:
+        times = _dates(table, texts)
+    table.refuse(times.isna(), "timestamp", f"{{}} is not a time like the others. {ADVICE}")
+    return column.map(times.set_axis(texts))
