@@ -1,36 +1,114 @@
 """Writes the boards, and checks that they follow from the records."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import TypeAlias
 
+from bundlebench.errors import BundleBenchError, UsageError
+from bundlebench.reporting import runs
+from bundlebench.reporting.figures import STAMP, Chart
 from bundlebench.reporting.formats import one_line, render
+from bundlebench.reporting.pages import MARK, PAGE, dataset_files, index
 from bundlebench.reporting.records import Record, folder_name, read_records
-from bundlebench.reporting.results import results_frame, summary_frame
+from bundlebench.reporting.results import summary_frame
+from bundlebench.reporting.tables import grouped
 from bundlebench.storage import atomic
+
+Files: TypeAlias = Mapping[Path, str | Chart | None]
+"""What each path should hold. None is no file."""
 
 
 def summary(records: Iterable[Record]) -> str:
     """Plain tables of the headline scores, one for each dataset, task and scenario."""
     where = ["dataset", "task", "scenario"]
-    return "\n\n".join(
-        one_line(", ".join(names))
-        + "\n"
-        + render(rows.loc[:, rows.ne("").any()].drop(columns=where), "plain")
-        for names, rows in summary_frame(records).groupby(where, sort=False)
-    )
+    blocks = []
+    for names, rows in summary_frame(records).groupby(where, sort=False):
+        filled = rows.loc[:, rows.ne("").any()].drop(columns=where)
+        blocks.append(f"{one_line(', '.join(names))}\n{render(filled, 'plain')}")
+    return "\n\n".join(blocks)
+
+
+def _read(path: Path) -> str | None:
+    try:
+        return path.read_text("utf-8", errors="replace")
+    except FileNotFoundError:
+        return None
+
+
+def _is_ours(path: Path) -> bool:
+    text = _read(path) or ""
+    return MARK in text or STAMP in text
+
+
+def stale(files: Files) -> list[Path]:
+    """The paths that do not hold what they should."""
+    return [
+        path
+        for path, wanted in files.items()
+        if not (wanted.is_drawn_in(_read(path) or "") if isinstance(wanted, Chart) else _read(path) == wanted)
+    ]
+
+
+def update(files: Files) -> None:
+    """Bring the stale files up to date, each in one step. Someone else's page is never replaced."""
+    changes = {path: files[path] for path in stale(files)}
+    for path, wanted in changes.items():
+        if isinstance(wanted, str) and _read(path) and not _is_ours(path):
+            raise UsageError(f"{path} is not a board, so it is not replaced. Move it, or use another --out.")
+    for path, wanted in changes.items():
+        if wanted is None:
+            path.unlink(missing_ok=True)
+            continue
+        with atomic(path) as partial:
+            partial.write_text(wanted.svg() if isinstance(wanted, Chart) else wanted, "utf-8", newline="\n")
+
+
+def _by_dataset(out: Path, folder: str = "*") -> dict[str, list[Record]]:
+    return grouped(read_records(out, folder), lambda record: record.dataset.name)
+
+
+def _files(
+    out: Path, by_dataset: Mapping[str, list[Record]], folders: Iterable[str]
+) -> dict[Path, str | Chart | None]:
+    """The datasets' boards, and the end of whatever else was once drawn in `folders`."""
+    files: dict[Path, str | Chart | None] = {}
+    for name, records in by_dataset.items():
+        home = out / folder_name(name)
+        studies = sorted(path.name for path in home.glob("studies/*.md"))
+        files |= {home / path: content for path, content in dataset_files(records, studies).items()}
+    patterns = [f"{folder}/{name}" for folder in folders for name in (PAGE, runs.PAGE, "figures/*.svg")]
+    # A folder with no page of runs is not a dataset's: it may be the index of other boards.
+    drawn = [path for pattern in patterns for path in sorted(out.glob(pattern)) if path not in files]
+    owned = [path for path in drawn if _is_ours(out / path.relative_to(out).parts[0] / runs.PAGE)]
+    return files | dict.fromkeys(filter(_is_ours, owned))
 
 
 def write_boards(out: Path, datasets: Iterable[str]) -> list[Path]:
-    """Redraw these datasets' boards and the index. Returns the path of each dataset's page."""
-    records, pages = read_records(out), []
-    for name in datasets:
-        frame = results_frame(record for record in records if record.dataset.name == name)
-        pages.append(out / folder_name(name) / "README.md")
-        with atomic(pages[-1]) as path:
-            path.write_text(render(frame[frame.metric == "recall@20"], "markdown"), encoding="utf-8")
-    return pages
+    """Redraw these datasets' boards and the index. Returns the page of each one that has records."""
+    folders = [folder_name(name) for name in dict.fromkeys(datasets)]
+    by_dataset = {name: its for folder in folders for name, its in _by_dataset(out, folder).items()}
+    files = _files(out, by_dataset, folders)
+    if not (out / PAGE).exists() or not all(its[0].dataset.synthetic for its in by_dataset.values()):
+        files[out / PAGE] = index(_by_dataset(out))
+    update(files)
+    return [out / folder_name(name) / PAGE for name in by_dataset]
 
 
 def leaderboard(out: Path | str = "leaderboards", check: bool = False) -> list[Path]:
-    """Redraw every board from the records in `out`."""
-    return write_boards(Path(out), sorted({record.dataset.name for record in read_records(Path(out))}))
+    """Draw every board from the records in `out`, and return the index and the datasets' pages.
+
+    With `check`, write nothing, and raise if a board does not follow from its records.
+    """
+    out = Path(out)
+    by_dataset = _by_dataset(out)
+    files = _files(out, by_dataset, ["*"])
+    if by_dataset or _is_ours(out / PAGE):
+        files[out / PAGE] = index(by_dataset)
+    if not check:
+        update(files)
+    elif wrong := stale(files):
+        listed = "".join(f"\n  {path}" for path in wrong)
+        raise BundleBenchError(
+            f"These do not follow from the records. Run `bundlebench leaderboard`.{listed}"
+        )
+    return [out / PAGE, *(out / folder_name(name) / PAGE for name in by_dataset)] if by_dataset else []

@@ -8,7 +8,7 @@ from statistics import fmean
 import numpy as np
 
 from bundlebench.reporting.statistics import Gain, difference, paired_gains, with_verdicts
-from bundlebench.reporting.tables import RANKED_BY, Row, Table, identity, methods
+from bundlebench.reporting.tables import RANKED_BY, Row, Table, identity
 
 
 @dataclass(frozen=True)
@@ -21,8 +21,10 @@ class Comparison:
     gain: Gain
 
     @property
-    def percent(self) -> float | None:
-        return 100 * self.gain.mean / self.base if self.base else None
+    def title(self) -> str:
+        """The enhancer, and the control if it is compared with one."""
+        control = f" against {self.against.record.enhancer}" if self.against.record.enhancers else ""
+        return self.row.record.enhancer + control
 
 
 def compare(
@@ -45,33 +47,27 @@ def compare(
 
 
 def _references(row: Row, table: Table) -> list[Row]:
-    """The plain backbone, then the same row with an enhancer's control in its place."""
-    ours = row.first
-    stack = [part.name for part in ours.enhancers]
-    controlled = [part.control or part.name for part in ours.enhancers]
-    known = {identity(part) for part in methods(ours)}
+    """The plain backbone, then the same row with each enhancer's control in its place."""
+    backbone, enhancers = identity(row.record.backbone), row.record.enhancers
+    peers = [other for other in table.rows if identity(other.record.backbone) == backbone]
 
-    def fits(other: Row, names: list[str]) -> bool:
-        return [part.name for part in other.first.enhancers] == names and all(
-            identity(part) in known or (part.name not in stack and not part.changed and part not in old)
-            for old in [other.superseded]
-            for part in other.first.enhancers
+    def is_control(other: Row) -> bool:
+        return len(other.record.enhancers) == len(enhancers) and all(
+            theirs.name == ours.control and not theirs.changed and theirs not in other.superseded
+            if ours.control
+            else identity(theirs) == identity(ours)
+            for ours, theirs in zip(enhancers, other.record.enhancers, strict=True)
         )
 
-    peers = [
-        other
-        for other in table.rows
-        if other.first.backbone.name == ours.backbone.name and identity(other.first.backbone) in known
-    ]
-    wanted = [[]] if controlled == stack else [[], controlled]
-    matches = [[other for other in peers if fits(other, names)] for names in wanted]
-    return [max(rows, key=lambda other: len(other.records)) for rows in matches if rows]
+    plain = [other for other in peers if not other.record.enhancers]
+    controls = [other for other in peers if any(part.control for part in enhancers) and is_control(other)]
+    return plain[:1] + controls[:1]
 
 
 @lru_cache(maxsize=32)
 def enhancer_gains(table: Table, metric: str = RANKED_BY) -> list[Comparison]:
     """Every enhanced row against its references, under every condition."""
-    pairs = [(row, other) for row in table.rows if row.first.enhancers for other in _references(row, table)]
+    pairs = [(row, other) for row in table.rows if row.record.enhancers for other in _references(row, table)]
     return compare(pairs, list(table.conditions), metric)
 
 
@@ -81,4 +77,4 @@ def gaps(table: Table) -> dict[Row, Comparison]:
     pairs = [(row, table.ranked[0]) for row in table.ranked[1:]] if table.ranked else []
     # The first was picked by its score, so the correction counts every pair of rows.
     among_the_rest = len(pairs) * (len(pairs) - 1) // 2
-    return {each.row: each for each in compare(pairs, [table.first.headline], unshown=among_the_rest)}
+    return {each.row: each for each in compare(pairs, [table.headline.condition], unshown=among_the_rest)}

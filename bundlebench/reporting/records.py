@@ -28,6 +28,8 @@ class DatasetPart(_Part):
     folds: int
     synthetic: bool
     notes: list[str]
+    columns: dict[str, str] = {}
+    """What `--column` took: a header for each role."""
 
 
 class PluginPart(_Part):
@@ -145,5 +147,5 @@ def read_record(path: Path) -> Record:
         raise DataError(f"{path} is damaged ({cause}). Restore it, or delete it and run again.") from None
 
 
-def read_records(out: Path) -> list[Record]:
-    return [read_record(path) for path in sorted(out.glob("*/records/*.json"))]
+def read_records(out: Path, folder: str = "*") -> list[Record]:
+    return [read_record(path) for path in sorted(out.glob(f"{folder}/records/*.json"))]

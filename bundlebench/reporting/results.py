@@ -56,7 +56,7 @@ def gains_frame(records: Iterable[Record]) -> pd.DataFrame:
         for metric in PAIRED_METRICS:
             for each in enhancer_gains(table, metric):
                 gain, margin = each.gain, float("nan") if each.gain.margin is None else each.gain.margin
-                subject = *_trial(each.row.first, each.condition), each.against.first.enhancer, metric
+                subject = *_trial(each.row.record, each.condition), each.against.record.enhancer, metric
                 interval = each.base, gain.mean, gain.mean - margin, gain.mean + margin
                 sample = gain.seeds, table.conditions[each.condition].queries
                 rows.append((*subject, *interval, gain.p, gain.verdict, *sample, _variant(table, each.row)))
@@ -99,19 +99,16 @@ def summary_frame(records: Iterable[Record]) -> pd.DataFrame:
     """A row for each method at its scenario's headline condition."""
     rows = []
     for table in tables(records):
-        record = table.first
+        record, condition = table.record, table.headline.condition
         gains = {
             each.row: f"{each.gain} {each.gain.verdict or ''}".strip()
             for each in enhancer_gains(table)
-            if each.condition == record.headline and not each.against.first.enhancers
+            if each.condition == condition and not each.against.record.enhancers
         }
-        scenario = record.scenario.name + f" {record.headline}" * (record.headline != "all")
-        empty = "".join(
-            result.empty or "" for result in record.results if result.condition == record.headline
-        )
+        scenario = record.scenario.name + f" at {condition}" * (condition != "all")
         for row in table.rows:
             scores = [str(row.score(metric) or "") for metric in PAIRED_METRICS]
-            note = "; ".join(filter(None, [_variant(table, row), empty]))
+            note = "; ".join(filter(None, [_variant(table, row), table.headline.empty]))
             where = record.dataset.name, record.task, scenario
             rows.append((*where, row.name, *scores, len(row.records), gains.get(row, ""), note))
     columns = [

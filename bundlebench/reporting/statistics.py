@@ -35,6 +35,8 @@ class Difference:
     """Between the seeds' means."""
     bucket_variance: float
     """Between the buckets' means."""
+    least_seed_variance: float
+    """What the seeds' disagreement within buckets would cause by itself."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,10 @@ class Gain(Estimate):
     p: float | None = None
     """Two-sided, before any correction."""
     verdict: Verdict | None = None
+
+    @property
+    def is_clear(self) -> bool:
+        return self.verdict in ("helps", "hurts")
 
     def __str__(self) -> str:
         return f"{self.mean:+z.4f}" + ("" if self.margin is None else f" ± {self.margin:.4f}")
@@ -70,16 +76,19 @@ def difference(sums: ArrayLike, queries: ArrayLike) -> Difference:
     filled, counts = np.asarray(sums, float)[:, counts > 0], counts[counts > 0]
     total = int(counts.sum())
     by_seed = [fsum(row) / total for row in filled.tolist()]
-    mean = fmean(by_seed)
     # Each bucket weighs as much as it has queries. With equal buckets, these are their centred means.
-    by_bucket = (filled.mean(0) - mean * counts) * len(counts) / total
-    return Difference(mean, len(by_seed), len(counts), _variance(by_seed), _variance(by_bucket.tolist()))
+    centred = (filled - np.outer(by_seed, counts)) * len(counts) / total
+    by_bucket, (seeds, buckets) = centred.mean(0), centred.shape
+    within = fsum(((centred - by_bucket) ** 2).flat) / max((seeds - 1) * (buckets - 1), 1)
+    variances = _variance(by_seed), _variance(by_bucket.tolist()), within / buckets
+    return Difference(fmean(by_seed), seeds, buckets, *variances)
 
 
 def paired_gains(differences: Sequence[Difference]) -> list[Gain]:
     """Intervals for comparisons made under one condition.
 
-    A few seeds can agree by luck, so none is credited with less seed variance than they have on average.
+    A few seeds can agree by luck, so none is credited with less seed variance than they have on average,
+    or than its own buckets imply.
     """
     seed_freedom = sum(each.seeds - 1 for each in differences)
     pooled = fsum(each.seed_variance * (each.seeds - 1) for each in differences) / max(seed_freedom, 1)
@@ -87,7 +96,7 @@ def paired_gains(differences: Sequence[Difference]) -> list[Gain]:
     def gain(each: Difference) -> Gain:
         if each.seeds < 2 or each.buckets < 2:
             return Gain(each.mean, None, each.seeds)
-        v_seeds = max(each.seed_variance, pooled) / each.seeds
+        v_seeds = max(each.seed_variance, pooled, each.least_seed_variance) / each.seeds
         v_queries = each.bucket_variance / each.buckets
         variance = v_seeds + v_queries
         if variance < 1e-24:

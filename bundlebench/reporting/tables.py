@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from bundlebench.reporting.records import PAIRED_METRICS, PluginPart, Record, Result
 from bundlebench.reporting.statistics import Estimate, estimate
+from bundlebench.storage import digest
 
 RANKED_BY = PAIRED_METRICS[0]
 T = TypeVar("T")
@@ -40,6 +41,15 @@ def methods(record: Record) -> list[PluginPart]:
     return [record.backbone, *record.enhancers]
 
 
+def headline(record: Record) -> Result:
+    """The result that ranks. The first serves where a scenario's options leave its headline out."""
+    return next((each for each in record.results if each.condition == record.headline), record.results[0])
+
+
+def _setting(record: Record) -> Hashable:
+    return record.dataset.fingerprint, record.protocol, identity(record.scenario)
+
+
 def _age(part: PluginPart, record: Record) -> tuple[int, str, str]:
     # A revision that is a hash of code has no order but that of its runs.
     declared = part.revision.isdecimal() and len(part.revision) < 6
@@ -50,29 +60,27 @@ def _age(part: PluginPart, record: Record) -> tuple[int, str, str]:
 class Row:
     """One method with one set of options."""
 
+    record: Record
+    """The latest, which describes them all."""
     records: dict[int, Record]
     """By seed, in rising order."""
     superseded: tuple[PluginPart, ...]
     """Those of its plugins that the table also holds in a later form."""
 
     @property
-    def first(self) -> Record:
-        return next(iter(self.records.values()))
-
-    @property
     def name(self) -> str:
-        return " + ".join(part.name for part in methods(self.first))
+        return " + ".join(part.name for part in methods(self.record))
 
     @cached_property
     def caveats(self) -> list[str]:
         """Why the row is not ranked."""
-        tuned = [f"tuned in {self.first.tuning_trials} trials"] if self.first.tuning_trials else []
-        earlier = [f"earlier {part.name}, revision {part.revision[:8]}" for part in self.superseded]
-        return [*tuned, *settings(*methods(self.first)), *earlier]
+        tuned = [f"tuned in {self.record.tuning_trials} trials"] if self.record.tuning_trials else []
+        earlier = [f"earlier {part.name} {digest(identity(part))[:6]}" for part in self.superseded]
+        return [*tuned, *settings(*methods(self.record)), *earlier]
 
     @property
     def labels(self) -> list[str]:
-        return ["submitted"] * self.first.submitted + self.caveats
+        return ["submitted"] * self.record.submitted + self.caveats
 
     @cached_property
     def results(self) -> dict[str, dict[int, Result]]:
@@ -84,7 +92,7 @@ class Row:
         return dict(found)
 
     def score(self, metric: str = RANKED_BY, condition: str | None = None) -> Estimate | None:
-        results = self.results.get(condition or self.first.headline, {}).values()
+        results = self.results.get(condition or headline(self.record).condition, {}).values()
         values = [result.metrics[metric] for result in results if metric in result.metrics]
         return estimate(values) if values else None
 
@@ -107,28 +115,33 @@ class Table:
     """Whether there are later runs on other data, or under another protocol or form of the scenario."""
 
     @property
-    def first(self) -> Record:
-        return self.rows[0].first
+    def record(self) -> Record:
+        return self.rows[0].record
 
     @property
+    def title(self) -> str:
+        return ", ".join([self.record.scenario.name, *self.labels])
+
+    @property
+    def headline(self) -> Result:
+        return headline(self.record)
+
+    @cached_property
     def conditions(self) -> dict[str, Result]:
         """Each condition's queries, which all rows share."""
-        return {result.condition: result for result in self.first.results}
+        return {result.condition: result for result in self.record.results}
 
-    @property
+    @cached_property
     def ranked(self) -> list[Row]:
         """The plain backbones that compete."""
-        return [row for row in self.rows if not row.first.enhancers and not row.caveats and row.score()]
+        return [row for row in self.rows if not row.record.enhancers and not row.caveats and row.score()]
 
     @property
     def labels(self) -> list[str]:
         """How the table differs from the scenario's main one."""
-        record = self.first
+        record = self.record
         capped = [] if record.epoch_cap is None else [f"epoch cap {record.epoch_cap}"]
-        earlier = (
-            f"earlier runs: data {record.dataset.fingerprint[:8]}, protocol {record.protocol}, "
-            f"scenario revision {record.scenario.revision[:8]}"
-        )
+        earlier = f"earlier setting {digest(_setting(record))[:6]}"
         return [*capped, *settings(record.scenario), *[earlier] * self.superseded]
 
 
@@ -152,18 +165,16 @@ def _rows(records: list[Record]) -> list[Row]:
     for group in grouped(records, method).values():
         # A seed that ran twice, as it does when a metric is installed, counts once: the later run.
         by_seed = {record.seed: record for record in group}
-        rows.append(Row(dict(sorted(by_seed.items())), tuple(filter(superseded, methods(group[-1])))))
+        earlier = tuple(filter(superseded, methods(group[-1])))
+        rows.append(Row(group[-1], dict(sorted(by_seed.items())), earlier))
     return sorted(rows, key=place)
 
 
 def tables(records: Iterable[Record]) -> list[Table]:
     """Every table that the records make, in the order of the boards."""
 
-    def setting(record: Record) -> Hashable:
-        return record.dataset.fingerprint, record.protocol, identity(record.scenario)
-
     def place(table: Table) -> tuple[object, ...]:
-        record = table.first
+        record = table.record
         # The plain test, whose headline is `all`, comes before the scenarios that vary something.
         scenario = record.headline != "all", record.scenario.name
         main = record.dataset.name, record.task != "recommendation", table.superseded, bool(table.labels)
@@ -174,7 +185,7 @@ def tables(records: Iterable[Record]) -> list[Table]:
     for group in grouped(
         ordered, lambda r: (r.dataset.name, r.task, r.scenario.name, *settings(r.scenario))
     ).values():
-        latest = setting(max(group, key=lambda record: (record.protocol, _age(record.scenario, record))))
-        for (its, _), members in grouped(group, lambda r: (setting(r), r.epoch_cap)).items():
+        latest = _setting(max(group, key=lambda record: (record.protocol, _age(record.scenario, record))))
+        for (its, _), members in grouped(group, lambda r: (_setting(r), r.epoch_cap)).items():
             found.append(Table(_rows(members), superseded=its != latest))
     return sorted(found, key=place)

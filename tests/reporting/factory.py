@@ -1,5 +1,7 @@
 """Made-up records, for testing what is drawn from them."""
 
+from itertools import product
+
 import numpy as np
 
 from bundlebench.reporting.records import BUCKETS, PAIRED_METRICS, Record
@@ -74,3 +76,40 @@ def record(backbone, recall, *enhancers, dataset="shop", fingerprint="f1", secon
         },
         environment={"packages": {"torch": "2.13.0"}, "processor": "Some CPU", "device": "cpu", "threads": 2},
     )
+
+
+def full_board(seeds=3, dataset="shop"):
+    """As many rows as the built-in plugins make: 209 records for each seed."""
+    random = np.random.default_rng(0)
+    ratios = [f"ratio=0.{n}" for n in range(5, 0, -1)]
+    tasks = {
+        "recommendation": (
+            {"standard": ["all"], "variability": [f"rho={n}" for n in (0, *range(-4, 0), *range(1, 6))]}
+            | {"replacement": [f"k={n}" for n in range(1, 5)]},
+            [(), (part("denoise", control="halve"),), ("halve",)],
+        ),
+        "construction": (
+            {
+                "standard": ["all"],
+                "pop-to-lt": ratios,
+                "lt-to-pop": ratios,
+                "lt-to-lt": ratios,
+                "pop-to-pop": ratios,
+            },
+            [(), ("distil",), ("reweigh",), ("project",)],
+        ),
+    }
+    for task, (scenarios, stacks) in tasks.items():
+        for number, scenario, seed in product(range(13), scenarios, range(seeds)):
+            difficulty = np.random.default_rng(1).random(640) / 5
+            for gain, stack in enumerate(stacks if number > 7 else [()]):
+                level = 0.012 * number + 0.004 * gain + random.normal(0, 0.001)
+                recall = {
+                    name: difficulty
+                    + level
+                    + 0.004 * float(name.partition("=")[2] or 0)
+                    + random.normal(0, 0.04, 640)
+                    for name in scenarios[scenario]
+                }
+                fields = {"task": task, "scenario": scenario, "seed": seed, "seconds": 0.05 * 2.1**number}
+                yield record(f"method-{number}", recall, *stack, dataset=dataset, **fields)

@@ -1,0 +1,57 @@
+"""What the boards plot."""
+
+import re
+from collections.abc import Mapping
+
+from bundlebench.reporting.comparisons import enhancer_gains
+from bundlebench.reporting.figures import Chart, Panel, Point, Series
+from bundlebench.reporting.tables import Row, Table, grouped
+
+SYMBOLS = {"rho": "ρ"}
+
+
+def _axis(table: Table) -> tuple[str, dict[str, float]] | None:
+    """The quantity that the conditions vary and its value in each, if they are named `quantity=number`."""
+    named = [re.fullmatch(r"(.+)=(-?\d+(?:\.\d+)?(?:e[+-]?\d+)?)", name) for name in table.conditions]
+    for quantity, matches in grouped(filter(None, named), lambda match: match[1]).items():
+        if len(matches) > 1:
+            values = {match[0]: float(match[2]) for match in sorted(matches, key=lambda m: float(m[2]))}
+            return SYMBOLS.get(quantity, quantity), values
+    return None
+
+
+def _series(row: Row, points: list[Point], styles: Mapping[str, int]) -> Series:
+    name = row.record.backbone.name
+    return Series(name, styles[name], points, dashed=row.record.costs.epoch_seconds is None)
+
+
+def condition_chart(table: Table, styles: Mapping[str, int]) -> Chart | None:
+    """Each backbone's score along the scenario's quantity, then each enhancer's gain along it."""
+    if not table.ranked or not (axis := _axis(table)):
+        return None
+    quantity, values = axis
+
+    def curve(row: Row) -> Series:
+        scores = {x: row.score(condition=condition) for condition, x in values.items()}
+        return _series(row, [Point(x, s.mean, s.margin) for x, s in scores.items() if s], styles)
+
+    panels = [Panel("Backbones", quantity, "Recall@20", [curve(row) for row in table.ranked])]
+    shown = [each for each in enhancer_gains(table) if each.condition in values and not each.row.caveats]
+    for title, comparisons in sorted(grouped(shown, lambda each: each.title).items()):
+        series = []
+        for row, its in grouped(comparisons, lambda each: each.row).items():
+            gains = sorted(((values[each.condition], each.gain) for each in its), key=lambda pair: pair[0])
+            series.append(_series(row, [Point(x, g.mean, g.margin, g.is_clear) for x, g in gains], styles))
+        panels.append(Panel(title, quantity, "Gain in Recall@20", series, zero_line=True))
+    return Chart(panels) if any(series.points for series in panels[0].series) else None
+
+
+def cost_chart(table: Table, styles: Mapping[str, int]) -> Chart | None:
+    """Each backbone's score against its training time."""
+    series = [
+        _series(row, [Point(max(row.train_seconds, 0.001), score.mean, score.margin)], styles)
+        for row in table.ranked
+        if not row.record.submitted and (score := row.score())
+    ]
+    panel = Panel("Accuracy against training time", "Training time (s)", "Recall@20", series, log_x=True)
+    return Chart([panel]) if len(series) > 1 else None
