@@ -28,8 +28,6 @@ class DatasetPart(_Part):
     folds: int
     synthetic: bool
     notes: list[str]
-    columns: dict[str, str] = {}
-    """What `--column` took: a header for each role."""
 
 
 class PluginPart(_Part):

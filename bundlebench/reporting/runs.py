@@ -25,7 +25,6 @@ def verify_command(row: Row) -> str:
     record = row.record
     flags = [
         ("--dataset", record.dataset.selector),
-        *(("--column", f"{role}={header}") for role, header in record.dataset.columns.items()),
         ("--task", record.task),
         ("--scenario", record.scenario.name),
         ("--backbone", record.backbone.name),
