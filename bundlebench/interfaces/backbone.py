@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import Any, ClassVar, Protocol, TypeAlias, TypeVar
 
 import torch
 from torch import Tensor
@@ -13,7 +13,7 @@ from bundlebench.interfaces.plugin import Options, Plugin
 from bundlebench.interfaces.view import Array, Holdout, Queries, View
 
 Scorer: TypeAlias = Callable[[Queries], Array | Tensor]
-"""Gives a new array of queries × candidates for a block of queries. Higher is better."""
+"""Gives an array of queries × candidates for a block of queries. Higher is better."""
 B = TypeVar("B", bound="Backbone")
 
 
@@ -50,6 +50,10 @@ class Backbone(Plugin, ABC):
     """The harness seeds torch's global generator before it builds one."""
 
     kind = "backbone"
+    baseline: ClassVar[bool] = False
+    """A method without epochs, which runs beside every other backbone so that boards have it."""
+    deterministic: ClassVar[bool] = False
+    """True if the seed changes nothing, so that all seeds share one fit."""
     enhancers: Sequence[Enhancer] = ()
     """Set by the harness."""
 

@@ -41,6 +41,11 @@ class Pairs:
     def bundles(self) -> Distinct:
         return Distinct.of(self.bundle)
 
+    @property
+    def rows(self) -> tuple[Tensor, Tensor]:
+        """The users and the bundles whose vectors the step needs."""
+        return self.users.ids, self.bundles.ids
+
     @cached_property
     def positives(self) -> Distinct:
         """The positive bundles, as places in `bundles.ids`."""
@@ -63,6 +68,11 @@ class Sets:
     @cached_property
     def sizes(self) -> Tensor:
         return self.real.sum(1)
+
+    @property
+    def local(self) -> "Sets":
+        """The same sets, as places in `distinct.ids`."""
+        return Sets(self.distinct.places, self.real)
 
 
 @dataclass(frozen=True, eq=False)

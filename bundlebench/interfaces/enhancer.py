@@ -46,6 +46,12 @@ class Enhancer(Plugin, torch.nn.Module):
         super().__init__()
         self.options = options
 
+    def enter(self, phase: Phase, seed: int) -> None:
+        """Called by the harness before each epoch and each encoding."""
+        self.phase = phase
+        self.train(phase == "train")
+        self.generator.manual_seed(seed)
+
     def prepare(self, backbone: "Backbone", context: "Context") -> None:
         """Set up what only training needs, such as a teacher."""
 
@@ -53,8 +59,8 @@ class Enhancer(Plugin, torch.nn.Module):
         """An optimiser for the enhancer's own parameters. The loop steps it with the backbone's."""
         return None
 
-    def training_view(self, view: View) -> View:
-        """Replace the view that the backbone is built and trained on."""
+    def view(self, view: View) -> View:
+        """Read or replace a view before the backbone trains on it or encodes it."""
         return view
 
     def before_step(self, batch: Any) -> Any:

@@ -33,7 +33,7 @@ def keep_entries(matrix: Matrix, keep: Array) -> Matrix:
 
 
 def row_counts(matrix: Matrix) -> Array:
-    return np.diff(matrix.indptr)
+    return np.diff(np.asarray(matrix.indptr))
 
 
 def column_counts(matrix: Matrix) -> Array:
@@ -129,6 +129,12 @@ class Holdout:
 
     def __getitem__(self, rows: slice | Array) -> Self:
         return type(self)(self.queries[rows], self.targets[rows])
+
+    @property
+    def answerable(self) -> Self:
+        """The queries that have a target. The others count in no mean."""
+        has_target = row_counts(self.targets) > 0
+        return self if has_target.all() else self[has_target]
 
     @property
     def fingerprint(self) -> str:

@@ -1,0 +1,86 @@
+"""From scores to ranked candidates, a block of queries at a time."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from bundlebench.errors import BundleBenchError, NotFiniteError
+from bundlebench.interfaces import Array, Queries, Scorer, row_counts
+
+BLOCK_SCORES = 2**21
+"""Scores in a block: few enough to stay in the processor's cache."""
+
+
+def _largest(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """`topk`, which is slow per entry. The k best lie in the k groups that have the highest maxima."""
+    rows, width = scores.shape
+    size = math.isqrt(width // k)
+    if size < 3:
+        return scores.topk(k)
+    groups = width // size
+    maxima = scores[:, : groups * size].unflatten(1, (size, groups)).amax(1)
+    chosen = maxima.topk(k, sorted=False).indices
+    members = (chosen[:, None] + groups * torch.arange(size, device=scores.device)[:, None]).flatten(1)
+    ungrouped = torch.arange(groups * size, width, device=scores.device).expand(rows, -1)
+    members = torch.cat([members, ungrouped], 1)
+    values, best = scores.gather(1, members).topk(k)
+    return values, members.gather(1, best)
+
+
+def _break_ties(scores: Tensor, lowest: Tensor, k: int) -> Tensor:
+    """The k best of rows whose k-th score is `lowest`, with lower ids first among equals."""
+    above, level = scores > lowest, scores == lowest
+    room = k - above.sum(1, keepdim=True)
+    ids = (above | (level & (level.cumsum(1, dtype=torch.int32) <= room))).nonzero()[:, 1].view(-1, k)
+    return ids.gather(1, scores.gather(1, ids).argsort(dim=1, descending=True, stable=True))
+
+
+def top_k(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """The k best scores of each row, and their columns. Ties go to the lower column; −∞ gives column −1."""
+    if scores.shape[1] <= k:
+        scores = pad(scores, (0, k + 1 - scores.shape[1]), value=-torch.inf)
+    values, ids = _largest(scores, k + 1)
+    tied = (values[:, 1:] == values[:, :-1]).any(1)
+    values, ids = values[:, :k], ids[:, :k]
+    if tied.any():
+        ids[tied] = _break_ties(scores[tied], values[tied, -1:], k)
+    return values, ids.masked_fill(values == -torch.inf, -1)
+
+
+def own_copy(scores: Array | Tensor) -> Tensor:
+    """What a scorer gave may be its own state, so it is never written to."""
+    if isinstance(scores, Tensor):
+        return scores.clone(memory_format=torch.contiguous_format)
+    return torch.from_numpy(np.array(scores, order="C"))
+
+
+def _checked(scores: Tensor, shape: tuple[int, int]) -> Tensor:
+    if scores.shape != shape:
+        raise BundleBenchError(f"Scores have the shape {tuple(scores.shape)}, not {shape}.")
+    if not scores.is_floating_point():
+        return scores.double()
+    if not (scores.amin().isfinite() and scores.amax().isfinite()):
+        raise NotFiniteError("A score is NaN or infinite.")
+    return scores
+
+
+@torch.no_grad()
+def rank(scorer: Scorer, queries: Queries, k: int, block: int | None = None) -> tuple[Array, Array]:
+    """Each query's k best candidates, less those that it knows, and their scores. −1 pads a short list."""
+    candidates = queries.known.shape[1]
+    block = block or max(64, BLOCK_SCORES // candidates)
+    top, best = np.empty((len(queries), k), np.int64), np.empty((len(queries), k))
+    for start in range(0, len(queries), block):
+        rows = slice(start, start + block)
+        part = queries[rows]
+        # Read before the scorer is called, which may write into what it is handed.
+        known = np.repeat(np.arange(len(part)), row_counts(part.known)), part.known.indices.astype(np.int64)
+        shape = len(part), candidates
+        scores = _checked(own_copy(scorer(part)), shape)
+        scores[known] = -torch.inf
+        values, ids = top_k(scores, k)
+        top[rows], best[rows] = ids.cpu().numpy(), values.double().cpu().numpy()
+    return top, best

@@ -1,0 +1,5 @@
+"""What neural models share: operators, losses, samplers and the training loop."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

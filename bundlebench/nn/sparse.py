@@ -1,0 +1,124 @@
+"""Sparse operators. Every sparse product of every neural model goes through here."""
+
+import warnings
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.sparse import csr_array
+from torch import Tensor
+from torch.nn.functional import embedding_bag
+
+from bundlebench.interfaces import Array, Matrix, keep_entries, row_counts
+from bundlebench.nn.functional import Operation
+
+
+def inverse_power(degrees: Array, exponent: float) -> Array:
+    """degree^−exponent, and 0 for a node without edges."""
+    return np.where(degrees > 0, np.maximum(degrees, 1e-30) ** -exponent, 0).astype(np.float32)
+
+
+def csr_tensor(starts: Tensor, columns: Tensor, weights: Tensor, width: int) -> Tensor:
+    with warnings.catch_warnings(action="ignore"):  # torch calls its CSR layout a beta
+        return torch.sparse_csr_tensor(starts, columns, weights, (len(starts) - 1, width))
+
+
+def product(starts: Tensor, columns: Tensor, weights: Tensor, x: Tensor) -> Tensor:
+    """A CSR matrix times x, without gradients."""
+    x, weights = x.contiguous(), weights.contiguous()
+    if not x.is_cpu:
+        return csr_tensor(starts, columns, weights, len(x)) @ x
+    # The quickest CPU kernel at hand: it applies the weights for free, and is bit-reproducible.
+    return embedding_bag(columns, x, starts, mode="sum", per_sample_weights=weights, include_last_offset=True)
+
+
+class Sparse:
+    """A constant sparse matrix A. `A @ x` is differentiable in x, on whichever device x is."""
+
+    def __init__(self, matrix: Matrix) -> None:
+        self.matrix = matrix
+        self.shape: tuple[int, int] = matrix.shape
+        self._tensors: dict[tuple[torch.device, torch.dtype], tuple[Tensor, Tensor, Tensor]] = {}
+
+    @classmethod
+    def of(cls, graph: Any, relation: str) -> "Sparse":
+        """The adjacency of one edge type of `view.graph`: `user_bundle`, `user_item` or `bundle_item`."""
+        from bundlebench.graph import adjacency
+
+        return cls(adjacency(graph, relation))
+
+    @cached_property
+    def T(self) -> "Sparse":
+        return Sparse(self.matrix.T.tocsr())
+
+    @cached_property
+    def row_sums(self) -> Array:
+        return np.asarray(self.matrix @ np.ones(self.shape[1], np.float32))
+
+    @cached_property
+    def column_sums(self) -> Array:
+        return np.asarray(self.matrix.T @ np.ones(self.shape[0], np.float32))
+
+    def scaled(self, rows: Array, columns: Array | None = None) -> "Sparse":
+        """diag(rows) · A · diag(columns)."""
+        matrix = self.matrix
+        weights = matrix.data * np.repeat(rows, row_counts(matrix))
+        if columns is not None:
+            weights *= columns.take(matrix.indices)
+        return Sparse(csr_array((weights, matrix.indices, matrix.indptr), shape=self.shape))
+
+    def symmetric(self) -> "Sparse":
+        """S(A): each entry over the square roots of its row's and its column's sums."""
+        return self.scaled(inverse_power(self.row_sums, 0.5), inverse_power(self.column_sums, 0.5))
+
+    def row_mean(self) -> "Sparse":
+        """P(A): each row sums to 1, or to 0 if it is empty."""
+        return self.scaled(inverse_power(self.row_sums, 1))
+
+    def thinned(self, rate: float, generator: np.random.Generator) -> "Sparse":
+        """A without a random share of its entries."""
+        return Sparse(keep_entries(self.matrix, generator.random(self.matrix.nnz, np.float32) >= rate))
+
+    def at(self, rows: Tensor | None, x: Tensor) -> Tensor:
+        """(A @ x)[rows], without computing the other rows where that saves time. None is all rows."""
+        if rows is None:
+            return self @ x
+        # A slice needs a new transpose for its backward pass, which pays only if it is small.
+        if x.is_cpu and 4 * row_counts(self.matrix).take(rows.numpy()).sum() < self.matrix.nnz:
+            return Sparse(self.matrix[rows.numpy()]) @ x
+        return (self @ x).index_select(0, rows)
+
+    def reach(self, rows: Tensor | None) -> tuple["Sparse", Tensor | None]:
+        """These rows of A, over only the columns that they need, and those columns. None is all."""
+        if rows is None:
+            return self, None
+        part = self.matrix[rows.cpu().numpy()]
+        used = np.zeros(self.shape[1], bool)
+        used[part.indices] = True
+        columns = np.flatnonzero(used)
+        places = (np.cumsum(used, dtype=part.indices.dtype) - 1).take(part.indices)
+        narrow = csr_array((part.data, places, part.indptr), shape=(len(rows), len(columns)))
+        return Sparse(narrow), torch.from_numpy(columns).to(rows.device)
+
+    def __matmul__(self, x: Tensor) -> Tensor:
+        return _Product.of(self, x)
+
+    def _parts(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        if (x.device, x.dtype) not in self._tensors:
+            starts, columns, weights = map(
+                torch.from_numpy, (self.matrix.indptr, self.matrix.indices, self.matrix.data)
+            )
+            self._tensors[x.device, x.dtype] = starts.to(x.device), columns.to(x.device), weights.to(x)
+        return self._tensors[x.device, x.dtype]
+
+
+class _Product(Operation):
+    @staticmethod
+    def forward(ctx: Any, operator: Sparse, x: Tensor) -> Tensor:
+        ctx.operator = operator
+        return product(*operator._parts(x), x.detach())
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[None, Tensor]:
+        return None, ctx.operator.T @ gradient
