@@ -8,3 +8,6 @@ from .errors import UsageError as UsageError
 from .reporting.boards import leaderboard as leaderboard
 from .reporting.formats import render as render
 from .reporting.results import results as results
+from .running.catalogue import list_plugins as list_plugins
+from .running.catalogue import show as show
+from .running.runner import run as run

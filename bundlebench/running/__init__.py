@@ -1,0 +1,1 @@
+"""Planning, fitting and evaluating trials."""

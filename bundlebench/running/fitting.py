@@ -1,0 +1,150 @@
+"""A fit: train a recipe on a view, or take its weights from the cache."""
+
+import json
+import statistics
+import time
+from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from filelock import FileLock
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
+
+from bundlebench.errors import NotFiniteError
+from bundlebench.evaluation import validate
+from bundlebench.interfaces import Backbone, Holdout, Options, View
+from bundlebench.running.choice import Choice
+from bundlebench.running.identity import revision
+from bundlebench.running.machine import PeakMemory
+from bundlebench.running.model import Model, Recipe, seeded
+from bundlebench.storage import atomic, cache_dir
+
+B = TypeVar("B", bound=Backbone)
+
+
+@dataclass(frozen=True)
+class Bench:
+    """Where and how fits run. None of it is part of a fit's key."""
+
+    device: torch.device = field(default_factory=lambda: torch.device("cpu"))
+    threads: int | None = None
+    fresh: bool = False
+    """Train again even if the fit is cached. Features of the dataset are still reused."""
+    on_epoch: Callable[[str, int, int], None] | None = None
+    """Called with the backbone's name, the epochs done and the most that there may be."""
+    on_validation: Callable[[int, Mapping[str, float]], None] | None = None
+    """Called with the epochs done and the scores. It may raise to abandon the fit."""
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What a fit achieved and cost when it was trained."""
+
+    validation: dict[str, float]
+    epochs: int
+    epoch_seconds: float | None
+    train_seconds: float
+    """The epochs without their validation, or else the whole fit; and any teacher's."""
+    peak_mib: float
+
+
+class _Context:
+    """The harness's side of `bundlebench.interfaces.Context`."""
+
+    model: Model
+
+    def __init__(self, recipe: Recipe, view: View, valid: Holdout, bench: Bench, checkpoint: Path) -> None:
+        self.seed, self.epoch_cap, self.device = recipe.seed, recipe.epoch_cap, bench.device
+        self.checkpoint = checkpoint
+        self.epoch_seconds: Sequence[float] = ()
+        self.teacher_seconds = 0.0
+        self._recipe, self._view, self._valid, self._bench = recipe, view, valid, bench
+
+    def scores(self) -> dict[str, float]:
+        try:
+            with self.model.scoring(self.model.view, "valid") as scorer:
+                return validate(scorer, self._valid, self._view)
+        except NotFiniteError:
+            when = f"after epoch {len(self.epoch_seconds)}" if self.epoch_seconds else "in validation"
+            raise NotFiniteError(f"A score of {self._recipe.label} is NaN or infinite {when}.") from None
+
+    def validate(self) -> Mapping[str, float]:
+        scores = self.scores()
+        if self._bench.on_validation:
+            self._bench.on_validation(len(self.epoch_seconds), scores)
+        return scores
+
+    def report(self, epoch_seconds: Sequence[float], epochs: int) -> None:
+        self.epoch_seconds = epoch_seconds
+        if self._bench.on_epoch:
+            self._bench.on_epoch(self._recipe.backbone.name, len(epoch_seconds), epochs)
+
+    def fit(
+        self, backbone: type[B], options: Options, view: View | None = None, valid: Holdout | None = None
+    ) -> B:
+        recipe = Recipe(Choice(backbone, options, revision(backbone)))
+        bench = replace(self._bench, on_validation=None)
+        if view is not None and valid is not None:
+            model, _ = fit(recipe, view, valid, replace(bench, fresh=False))
+        else:
+            recipe = replace(recipe, seed=self.seed, epoch_cap=self.epoch_cap)
+            model, facts = fit(recipe, self._view, self._valid, bench)
+            self.teacher_seconds += facts.train_seconds
+        assert isinstance(model.backbone, backbone)
+        return model.backbone
+
+
+def fit(recipe: Recipe, view: View, valid: Holdout, bench: Bench) -> tuple[Model, Facts]:
+    """The trained model, with the recipe's training enhancers attached."""
+    recipe = recipe.training
+    path = cache_dir("fits") / f"{recipe.fit_key(view, valid)}.safetensors"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    context = _Context(recipe, view, valid, bench, path.with_suffix(".checkpoint"))
+    with seeded(bench.device, "features"):
+        derived = recipe.backbone.plugin.prepare(recipe.backbone.options, deepcopy(view), context)
+    # Whoever else wants this fit waits, and then finds it in the cache.
+    with FileLock(path.with_suffix(".lock")):
+        if not bench.fresh and (cached := _read(path)):
+            model = Model(recipe, view, derived, bench.device)
+            model.load_state(cached[0])
+            return model, cached[1]
+        if bench.fresh:
+            context.checkpoint.unlink(missing_ok=True)
+        with PeakMemory() as peak:
+            model = context.model = Model(recipe, view, derived, bench.device)
+            seconds = _train(model, context)
+            validation = context.scores()
+        epochs = context.epoch_seconds
+        median = statistics.median(epochs) if epochs else None
+        facts = Facts(validation, len(epochs), median, seconds + context.teacher_seconds, peak.mib)
+        if model.savable:
+            state = {name: np.array(array, order="C") for name, array in model.state().items()}
+            with atomic(path) as partial:
+                save_file(state, partial, {"facts": json.dumps(asdict(facts))})
+        context.checkpoint.unlink(missing_ok=True)
+    return model, facts
+
+
+def _train(model: Model, context: _Context) -> float:
+    for enhancer in model.backbone.enhancers:
+        with seeded(model.device, context.seed, enhancer.name, "prepare"):
+            enhancer.prepare(model.backbone, context)
+    started = time.perf_counter()
+    with seeded(model.device, context.seed, "fit"):
+        model.backbone.fit(model.training_view, context)
+    return sum(context.epoch_seconds) or time.perf_counter() - started
+
+
+def _read(path: Path) -> tuple[dict[str, Any], Facts] | None:
+    """A cached fit. One that is absent or damaged is trained again."""
+    try:
+        with safe_open(path, "numpy") as file:
+            state = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            return state, Facts(**json.loads(file.metadata()["facts"]))
+    except (FileNotFoundError, SafetensorError):
+        return None

@@ -1,0 +1,77 @@
+"""What a run says as it goes, on stderr."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+from bundlebench.interfaces import Task
+from bundlebench.running.plan import Plan
+from bundlebench.running.trial import Failure, Trial
+
+console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def announce(plan: Plan, pending: Sequence[Trial]) -> None:
+    def place(trial: Trial) -> tuple[str, Task]:
+        setting = plan.settings[trial.setting]
+        return setting.dataset.name, setting.task
+
+    notes = {
+        (setting.dataset.name, setting.task): setting.dataset.notes for setting in plan.settings.values()
+    }
+    waiting = Counter(map(place, pending))
+    for (dataset, task), count in Counter(map(place, plan.trials.values())).items():
+        console.print(f"{dataset}, {task}: {count} trials, {count - waiting[dataset, task]} already finished")
+        for note in notes[dataset, task]:
+            console.print(f"  {note}")
+    by_reason = defaultdict(list)
+    for skip in plan.skips:
+        by_reason[skip.dataset, skip.task, skip.reason].append(skip.subject)
+    for (dataset, tasks, reason), subjects in by_reason.items():
+        console.print(f"Skipped on {dataset}, {tasks} ({reason}): {', '.join(subjects)}", style="dim")
+
+
+def report_failure(subject: str, failure: Failure) -> None:
+    console.print(f"{failure.details}Failed: {subject}: {failure.message}", style="red")
+
+
+class Bars:
+    """A bar for the fits and one for the present fit's epochs. A log gets a line for each fit instead."""
+
+    def __init__(self, fits: int) -> None:
+        columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
+        self._progress = Progress(
+            *columns,
+            TimeRemainingColumn(),
+            console=console,
+            transient=True,
+            refresh_per_second=2,
+            speed_estimate_period=3600,
+            redirect_stdout=False,
+            disable=not console.is_terminal,
+        )
+        self._fits = self._progress.add_task("Fits", total=fits)
+        self._epochs = self._progress.add_task("", visible=False)
+
+    def __enter__(self) -> "Bars":
+        self._progress.start()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if console.is_terminal:
+            self._progress.stop()
+
+    def epoch(self, name: str, done: int, epochs: int) -> None:
+        if done == 1:
+            self._progress.reset(self._epochs)
+        self._progress.update(self._epochs, description=name, completed=done, total=epochs, visible=True)
+
+    def fit_done(self, description: str) -> None:
+        self._progress.advance(self._fits)
+        self._progress.update(self._epochs, visible=False)
+        fits = self._progress.tasks[0]
+        if not console.is_terminal:
+            left = f", about {fits.time_remaining:.0f} s left" if fits.time_remaining else ""
+            console.print(f"[{fits.completed:.0f}/{fits.total:.0f}{left}] {description}")

@@ -1,0 +1,192 @@
+"""What the harness relies on from each kind of plugin. The built-ins pass the same tests."""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from torch import Tensor
+
+from bundlebench import data
+from bundlebench.evaluation import validate
+from bundlebench.interfaces import Backbone, Dataset, Enhancer, Holdout, Scenario, Split, keep_entries
+from bundlebench.running.choice import choose
+from bundlebench.running.model import Model
+from bundlebench.running.plan import misfit
+from bundlebench.testing.toys import awkward_split, fitted, scores_of, toy_split
+
+
+class _Contract:
+    @pytest.fixture(autouse=True)
+    def _own_cache(self, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+        monkeypatch.setenv("BUNDLEBENCH_CACHE", str(tmp_path / "cache"))
+
+
+def _assert_sound(holdout: Holdout, candidates: int) -> None:
+    assert holdout.targets.shape == holdout.queries.known.shape == (len(holdout), candidates)
+    assert holdout.targets.multiply(holdout.queries.known).nnz == 0, "a target is already known"
+
+
+class _ModelContract(_Contract):
+    backbone: ClassVar[type[Backbone]]
+    options: ClassVar[Mapping[str, Any]] = {}
+    """Options of the plugin under test, over its `demo` preset."""
+
+    @property
+    def plugins(self) -> list[type[Any]]:
+        """The backbone, then any enhancer. The last is under test."""
+        return [self.backbone]
+
+    def splits(self, make: Any = toy_split) -> Iterator[Split]:
+        """A problem for each task that the plugins do not skip."""
+        for task in self.backbone.tasks:
+            split = make(task)
+            options = {self.plugins[-1]: self.options}
+            backbone, *enhancers = (choose(p, "demo", split.train, options.get(p, {})) for p in self.plugins)
+            reasons = [misfit(backbone, enhancer, split.train) for enhancer in enhancers]
+            if not any([self.backbone.skip(backbone.options, split.train), *reasons]):
+                yield split
+
+    def fit(self, split: Split, epochs: int | None = 2, **settings: Any) -> Model:
+        return fitted(
+            split, *self.plugins, options={self.plugins[-1].name: self.options}, epochs=epochs, **settings
+        )
+
+    def scores(self, split: Split, **settings: Any) -> Any:
+        return scores_of(self.fit(split, **settings), split.train, split.test.queries)
+
+    def test_runs_on_ordinary_data(self) -> None:
+        assert list(self.splits()), "every task is skipped"
+
+    def test_the_same_seed_gives_the_same_scores_trained_again_or_from_the_cache(self) -> None:
+        for split in self.splits():
+            first = self.scores(split)
+            assert_array_equal(self.scores(split, cached=True), first)
+            assert_array_equal(self.scores(split), first)
+
+    def test_a_score_does_not_depend_on_the_other_queries_of_its_block(self) -> None:
+        for split in self.splits():
+            model, queries = self.fit(split), split.test.queries
+            whole = scores_of(model, split.train, queries)
+            for rows in (slice(0, 1), slice(7, 20)):
+                assert_allclose(
+                    scores_of(model, split.train, queries[rows]), whole[rows], rtol=1e-3, atol=1e-4
+                )
+
+    def test_awkward_data_gives_finite_scores_or_a_skip(self) -> None:
+        for split in self.splits(awkward_split):
+            scores = self.scores(split)
+            assert scores.shape == split.test.targets.shape
+            assert np.isfinite(scores).all()
+
+    def test_scores_changed_bundles_without_training_again(self) -> None:
+        for split in self.splits():
+            if split.train.task == "recommendation":
+                bundles = split.train.bundle_item
+                # The first bundles are emptied, and the others swap their items.
+                changed = keep_entries(bundles[::-1], np.arange(bundles.nnz) >= 12)
+                scores = scores_of(
+                    self.fit(split), replace(split.train, bundle_item=changed), split.test.queries
+                )
+                assert np.isfinite(scores).all()
+
+
+class BackboneContract(_ModelContract):
+    learns: ClassVar[bool] = True
+    """False for a method that is not expected to find the toy problem's themes."""
+
+    def test_finds_obvious_themes(self) -> None:
+        for split in self.splits() if self.learns else ():
+            model = self.fit(split, epochs=None)
+            with model.scoring(model.view) as scorer:
+                assert validate(scorer, split.test, split.train)["recall@20"] > 0.5
+
+    def test_every_declared_tap_fires_with_its_width(self) -> None:
+        for split in self.splits():
+            fired: dict[str, int] = {}
+            model = self.fit(split)
+
+            class Spy(Enhancer):
+                name, needs, trains = "spy", tuple(model.widths), False
+
+                def tap(self, name: str, values: Tensor, ids: Tensor | None, fired: Any = fired) -> Tensor:
+                    assert ids is None or (len(ids) == len(values) and bool((ids.diff() > 0).all()))
+                    fired[name] = values.shape[1]
+                    return values
+
+            model.attach([choose(Spy, None, split.train)])
+            scores_of(model, split.train, split.test.queries)
+            assert fired == dict(model.widths)
+
+
+class EnhancerContract(_ModelContract):
+    """Name the `enhancer`, and a `backbone` to try it on."""
+
+    enhancer: ClassVar[type[Enhancer]]
+    neutral: ClassVar[Mapping[str, Any] | None] = None
+    """Options under which the enhancer does nothing, if it has any."""
+
+    @property
+    def plugins(self) -> list[type[Any]]:
+        return [self.backbone, self.enhancer]
+
+    def test_changes_the_scores_and_nothing_else(self) -> None:
+        for split in self.splits():
+            plain = scores_of(fitted(split, self.backbone, epochs=2), split.train, split.test.queries)
+            assert not np.array_equal(self.scores(split), plain)
+            if self.neutral is not None:
+                model = fitted(split, *self.plugins, options={self.enhancer.name: self.neutral}, epochs=2)
+                assert_array_equal(scores_of(model, split.train, split.test.queries), plain)
+
+
+class ScenarioContract(_Contract):
+    scenario: ClassVar[type[Scenario]]
+
+    def made(self) -> Iterator[tuple[Scenario, Split]]:
+        for task in self.scenario.tasks:
+            split = toy_split(task)
+            yield self.scenario(choose(self.scenario, "demo", split.train).options), split
+
+    def test_conditions_are_named_and_sound(self) -> None:
+        for scenario, split in self.made():
+            conditions = scenario.conditions(split)
+            names = [condition.name for condition in conditions]
+            assert scenario.headline in names
+            assert len(set(names)) == len(names)
+            for condition in conditions:
+                assert condition.view.examples.shape == scenario.training_view(split.train).examples.shape
+                _assert_sound(condition.holdout, condition.view.examples.shape[1])
+
+    def test_is_deterministic(self) -> None:
+        def fingerprints() -> list[list[str]]:
+            return [
+                [
+                    scenario.training_view(split.train).fingerprint,
+                    test.view.fingerprint,
+                    test.holdout.fingerprint,
+                ]
+                for scenario, split in self.made()
+                for test in scenario.conditions(split)
+            ]
+
+        assert fingerprints() == fingerprints()
+
+
+class DatasetContract(_Contract):
+    dataset: ClassVar[type[Dataset]]
+
+    def test_loads_the_same_sound_splits_every_time(self) -> None:
+        folder = Path(os.environ.get("BUNDLEBENCH_DATA", "data"))
+        if not self.dataset.at_hand(folder):
+            pytest.skip("the dataset is not at hand")
+        loaded = data.load(self.dataset, folder)
+        assert loaded.splits
+        assert loaded.fingerprint == data.load(self.dataset, folder).fingerprint
+        for split in (split for splits in loaded.splits.values() for split in splits):
+            for holdout in (split.valid, split.test):
+                assert len(holdout.answerable)
+                _assert_sound(holdout, split.train.examples.shape[1])
