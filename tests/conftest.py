@@ -19,3 +19,12 @@ def real_data():
     if not REAL_DATA or not (Path(REAL_DATA) / "youshu").is_dir():
         pytest.skip("BUNDLEBENCH_DATA does not hold the public datasets")
     return Path(REAL_DATA).resolve()
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    import torch
+
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("there is no GPU")
+    return torch.device(request.param)

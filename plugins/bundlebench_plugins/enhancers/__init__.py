@@ -1,1 +1,11 @@
-"""Built-in plugins: enhancers."""
+"""The add-ons of the two papers, and a control."""
+
+from bundlebench.interfaces import Enhancer, hookimpl
+from bundlebench_plugins.enhancers.diet import DieT
+from bundlebench_plugins.enhancers.rdiffbr import RDiffBR
+from bundlebench_plugins.enhancers.shrink import Shrink
+
+
+@hookimpl
+def bundlebench_enhancers() -> list[type[Enhancer]]:
+    return [RDiffBR, Shrink, DieT]

@@ -1,1 +1,11 @@
-"""Built-in plugins: scenarios."""
+"""The scenarios of both papers."""
+
+from bundlebench.interfaces import Scenario, hookimpl
+from bundlebench_plugins.scenarios.changing_bundles import Replacement, Variability
+from bundlebench_plugins.scenarios.popularity import LTToLT, LTToPop, PopToLT, PopToPop
+from bundlebench_plugins.scenarios.standard import Standard
+
+
+@hookimpl
+def bundlebench_scenarios() -> list[type[Scenario]]:
+    return [Standard, Variability, Replacement, PopToLT, LTToPop, PopToPop, LTToLT]

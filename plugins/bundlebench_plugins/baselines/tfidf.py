@@ -1,0 +1,20 @@
+from typing import Any
+
+from bundlebench.interfaces import Backbone, Scorer, View
+from bundlebench_plugins.similarity import Cosine, has_words, tfidf
+
+
+class TFIDF(Backbone):
+    """The mean cosine of an item's text with those of the query's items, under sublinear TF-IDF."""
+
+    name, revision = "tfidf", 1
+    tasks = ("construction",)
+    baseline = deterministic = True
+
+    @classmethod
+    def skip(cls, options: Any, view: View) -> str | None:
+        return None if has_words(view.texts) else "it needs item titles"
+
+    def scorer(self, view: View) -> Scorer:
+        texts = Cosine(tfidf(view.texts or ()))
+        return lambda queries: texts.with_sets(queries.known)

@@ -1,0 +1,95 @@
+"""What the construction backbones share. Each adds only how a set of items becomes one vector."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal
+
+from torch import Tensor
+
+from bundlebench.data import embed_texts
+from bundlebench.interfaces import Array, Bundles, Context, Queries, Range, Scorer, Sets, Space, View
+from bundlebench.nn import LONGEST_INPUT, NeuralBackbone, normalise, padded, reconstruction, take
+from bundlebench_plugins.construction.feedback import feedback_features
+from bundlebench_plugins.construction.tower import ItemFeatures, Tower, TowerOptions
+
+Side = Literal["query", "candidate"]
+DEMO = {"width": 32, "batch_size": 128, "learning_rate": 0.01, "epochs": 12, "validate_every": 3}
+
+
+def summed(items: Tensor, sets: Sets) -> Tensor:
+    return (take(items, sets.members) * sets.real[..., None]).sum(1)
+
+
+def averaged(items: Tensor, sets: Sets) -> Tensor:
+    return summed(items, sets) / sets.sizes[:, None].clamp_min(1)
+
+
+class TwoTowers(NeuralBackbone):
+    tasks = ("construction",)
+    options: TowerOptions
+    presets = {"demo": DEMO, "spotify": {"epochs": 100}, "spotify-sparse": {"epochs": 100}}
+    space: ClassVar[Space] = {
+        "learning_rate": Range(1e-4, 1e-2, log=True),
+        "weight_decay": Range(1e-6, 1e-3, log=True),
+    }
+    query_widths = 1
+    """The query tower's width, as a multiple of the candidates'."""
+
+    def __init__(self, options: Any, view: View) -> None:
+        super().__init__(options, view)
+        self.features = ItemFeatures(options, view)
+        self.query = Tower(options, view, self.features, self.query_widths * options.width)
+        self.candidate = Tower(options, view, self.features, options.width)
+
+    @classmethod
+    def skip(cls, options: TowerOptions, view: View) -> str | None:
+        usable = options.id or options.uses_content(view) or options.uses_feedback(view)
+        return None if usable else "the dataset has none of the views that are switched on"
+
+    @classmethod
+    def prepare(cls, options: TowerOptions, view: View, context: Context) -> Mapping[str, Array]:
+        features = {}
+        if options.content and view.texts is not None and "text" not in view.features:
+            features["text"] = embed_texts(view.texts)
+        if options.uses_feedback(view) and "feedback" not in view.features:
+            features["feedback"] = feedback_features(view, context)
+        return features
+
+    @classmethod
+    def taps(cls, options: TowerOptions, view: View) -> Mapping[str, int]:
+        content = ("query_content", "candidate_content") if options.uses_content(view) else ()
+        return dict.fromkeys(("queries", "candidates", *content), options.width)
+
+    def tap_content(self, side: Side, content: Tensor, items: Tensor | None) -> Tensor:
+        return self.tap(f"{side}_content", content, items)
+
+    def views(self, side: Side, items: Tensor | None) -> list[Tensor]:
+        tower: Tower = getattr(self, side)
+        content = self.tap_content(side, tower.content(self.features, items), items) if tower.mlps else None
+        return tower.views(self.features, items, content)
+
+    def item_vectors(self, side: Side, items: Tensor | None = None) -> Tensor:
+        """c + N(v) + N(u)."""
+        first, *others = self.views(side, items)
+        return sum(map(normalise, others), first if self.features.modalities else normalise(first))
+
+    def candidates(self) -> Tensor:
+        return self.tap("candidates", self.item_vectors("candidate"))
+
+    @abstractmethod
+    def encode(self, items: Tensor, sets: Sets) -> Tensor:
+        """A vector for each set of rows of `items`."""
+
+    def loss(self, batch: Bundles) -> Tensor:
+        queries = self.encode(self.item_vectors("query", batch.inputs.distinct.ids), batch.inputs.local)
+        return reconstruction(self.tap("queries", queries), self.candidates(), batch.targets)
+
+    def scorer(self, view: View) -> Scorer:
+        items, candidates = self.item_vectors("query"), self.candidates()
+
+        def score(queries: Queries) -> Tensor:
+            sets = padded(queries.known, self.device, LONGEST_INPUT)
+            vectors = self.encode(take(items, sets.distinct.ids), sets.local)
+            return self.tap("queries", vectors) @ candidates.T
+
+        return score

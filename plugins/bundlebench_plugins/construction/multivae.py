@@ -1,0 +1,40 @@
+import torch
+from pydantic import NonNegativeFloat
+from torch import Tensor
+
+from bundlebench.interfaces import Bundles, Sets
+from bundlebench.nn import reconstruction
+from bundlebench_plugins.construction.base import Side, TwoTowers, averaged
+from bundlebench_plugins.construction.tower import TowerOptions
+from bundlebench_plugins.sources import diet_tables
+
+
+class MultiVAEOptions(TowerOptions):
+    kl_weight: NonNegativeFloat = 0
+    """κ."""
+
+
+class MultiVAE(TwoTowers):
+    """A bundle is a Gaussian, whose mean and log-variance are the mean of its items'."""
+
+    name, revision = "multivae", 1
+    paper = "Liang et al., 2018, as adapted to bundles for CLHE"
+    options: MultiVAEOptions
+    space = {**TwoTowers.space, "kl_weight": [0, 0.01, 0.1, 0.2]}
+    published = diet_tables((0.3076, 0.1891), (0.0570, 0.0285))
+    query_widths = 2
+
+    def tap_content(self, side: Side, content: Tensor, items: Tensor | None) -> Tensor:
+        """Enhancers see only the half that feeds the mean."""
+        mean, rest = content.tensor_split([self.options.width], 1)
+        return torch.cat([super().tap_content(side, mean, items), rest], 1)
+
+    def encode(self, items: Tensor, sets: Sets) -> Tensor:
+        return averaged(items, sets)[:, : self.options.width]
+
+    def loss(self, batch: Bundles) -> Tensor:
+        items = self.item_vectors("query", batch.inputs.distinct.ids)
+        mean, log_variance = averaged(items, batch.inputs.local).chunk(2, 1)
+        queries = self.tap("queries", mean + (log_variance / 2).exp() * torch.randn_like(mean))
+        divergence = (mean.square() + log_variance.exp() - 1 - log_variance).sum(1).mean() / 2
+        return reconstruction(queries, self.candidates(), batch.targets) + self.options.kl_weight * divergence

@@ -1,0 +1,118 @@
+from collections.abc import Mapping
+from typing import Self
+
+import torch
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from torch import Tensor, nn
+from torch.nn.functional import mse_loss
+
+from bundlebench.interfaces import Enhancer, Options, Pairs, Range, View
+from bundlebench.nn import adam, places, take
+from bundlebench_plugins.diffusion import Denoiser, NoiseSchedule
+from bundlebench_plugins.option_types import Share
+from bundlebench_plugins.sources import RDIFFBR, rdiffbr_table
+
+TABLE_2 = {
+    "bgcn": ((0.2178, 0.1278), (0.2391, 0.1415), (0.2453, 0.1466), (0.2470, 0.1423), (0.2407, 0.1396)),
+    "midgn": ((0.2498, 0.1441), (0.2621, 0.1498), (0.2645, 0.1515), (0.2652, 0.1517), (0.2643, 0.1516)),
+    "hypermbr": ((0.1789, 0.1109), (0.2229, 0.1327), (0.2669, 0.1594), (0.2280, 0.1347), (0.2128, 0.1275)),
+    "crosscbr": ((0.2744, 0.1640), (0.2814, 0.1659), (0.2827, 0.1663), (0.2816, 0.1664), (0.2816, 0.1662)),
+    "multicbr": ((0.2831, 0.1674), (0.2840, 0.1677), (0.2824, 0.1673), (0.2825, 0.1669), (0.2842, 0.1675)),
+    "bundlegt": ((0.2829, 0.1653), (0.2927, 0.1708), (0.2922, 0.1707), (0.2939, 0.1712), (0.2903, 0.1702)),
+}
+
+
+class RDiffBROptions(Options):
+    steps: PositiveInt = 5
+    """T, the diffusion steps in training."""
+    inference_steps: PositiveInt = 1
+    """T′."""
+    weight: NonNegativeFloat = 2
+    """λ, the weight of the diffusion loss."""
+    delta: Share = 0.5
+    """δ, the denoiser's share of the output. The clean vector has the rest."""
+    residual: bool = True
+    """Off, the denoiser's output stands alone."""
+    denoise: bool = True
+    """Off, the denoiser is trained jointly but not used at inference."""
+    noise_scale: PositiveFloat = 0.01
+    """s. The noise's variance rises linearly from s·noise_min to s·noise_max."""
+    noise_min: PositiveFloat = 0.005
+    noise_max: PositiveFloat = 0.01
+    depth: PositiveInt = 1
+    """The denoiser's hidden layers."""
+    width: PositiveInt = 64
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.inference_steps > self.steps:
+            raise ValueError("inference_steps cannot exceed steps")
+        if not self.noise_min <= self.noise_max < 1 / self.noise_scale:
+            raise ValueError("the noise needs noise_min ≤ noise_max < 1 / noise_scale")
+        return self
+
+
+class RDiffBR(Enhancer):
+    """Denoises item-level bundle vectors by residual diffusion, for bundles whose items change."""
+
+    name, revision = "rdiffbr", 1
+    paper = RDIFFBR
+    tasks = ("recommendation",)
+    needs = ("item_level_bundles",)
+    control = "shrink"
+    options: RDiffBROptions
+    space = {
+        "steps": Range(1, 200, log=True),
+        "inference_steps": Range(1, 200, log=True),
+        "weight": Range(0.05, 5.0),
+        "delta": Range(0.05, 0.95),
+        "depth": [1, 2, 4, 8],
+        "width": Range(8, 4096, log=True),
+    }
+    published = tuple(
+        figure for name, row in TABLE_2.items() for figure in rdiffbr_table(*row, backbone=name)
+    )
+
+    def __init__(self, options: RDiffBROptions, view: View, widths: Mapping[str, int]) -> None:
+        super().__init__(options, view, widths)
+        scale, hidden = options.noise_scale, [options.width] * options.depth
+        self.schedule = NoiseSchedule(
+            options.steps, scale * options.noise_min, scale * options.noise_max, 1e-5
+        )
+        self.denoiser = Denoiser(widths["item_level_bundles"], hidden, options.steps, 16, nn.Sigmoid())
+        self.delta = options.delta if options.residual else 1.0
+        self.passed: list[tuple[Tensor, Tensor | None]] = []
+
+    def optimiser(self) -> torch.optim.Optimizer:
+        return adam(self.parameters(), 1e-3, 1e-4)
+
+    def noised(self, clean: Tensor, step: Tensor) -> Tensor:
+        return self.schedule.noised(
+            clean, step, torch.randn(clean.shape, generator=self.generator, device=clean.device)
+        )
+
+    def tap(self, name: str, values: Tensor, ids: Tensor | None) -> Tensor:
+        if self.phase == "train":
+            self.passed.append((values, ids))
+            return values
+        return self.denoised(values) if self.options.denoise else values
+
+    def loss(self, loss: Tensor, batch: Pairs) -> Tensor:
+        positives, errors = batch.bundle[:, 0], []
+        for values, ids in self.passed:
+            clean = take(values, places(ids, positives))
+            step = torch.randint(
+                self.options.steps, positives.shape, generator=self.generator, device=clean.device
+            )
+            errors.append(mse_loss(self.denoiser(self.noised(clean, step), step), clean))
+        self.passed = []
+        # With g = δf + (1 − δ)h, the error (g − h)² is δ²(f − h)².
+        return loss + self.options.weight * self.delta**2 * torch.stack(errors).mean()
+
+    def denoised(self, clean: Tensor) -> Tensor:
+        steps = torch.arange(self.options.inference_steps, device=clean.device)[:, None]
+        x = self.noised(clean, steps[-1])
+        for step in reversed(range(len(steps))):
+            of_guess, of_self = self.schedule.reverse_weights(step)
+            x = of_guess * clean.lerp(self.denoiser(x, steps[step]), self.delta) + of_self * x
+        return x

@@ -1,0 +1,81 @@
+from pydantic import NonNegativeFloat, PositiveFloat
+from torch import Tensor
+
+from bundlebench.interfaces import Pairs, Range
+from bundlebench.nn import ALL, Rows, bpr, info_nce, pair_scores, take
+from bundlebench_plugins.recommendation.base import DEMO, SPACE, Vectors
+from bundlebench_plugins.recommendation.three_views import Graphs, Three, ThreeViewOptions, ThreeViews
+from bundlebench_plugins.sources import rdiffbr_table, second_hand
+
+
+class MultiCBROptions(ThreeViewOptions):
+    weight_decay: NonNegativeFloat = 1e-5
+    noise: Three = (0.2, 0.1, 0.1)
+    view_weights: Three = (0.35, 0.15, 0.5)
+    """μ of the user-bundle, user-item and bundle-item views."""
+    user_bundle_layers: Three = (0.7, 0.2, 0.1)
+    user_item_layers: Three = (0.6, 0.2, 0.2)
+    bundle_item_layers: Three = (0.6, 0.1, 0.3)
+    contrast_weight: NonNegativeFloat = 0.04
+    temperature: PositiveFloat = 0.23
+
+
+class MultiCBR(ThreeViews):
+    """Three noisy views, fused first and then spread apart by a contrastive loss."""
+
+    name, revision = "multicbr", 1
+    paper = "Ma et al., MultiCBR (arXiv 2311.16751)"
+    options: MultiCBROptions
+    presets = {
+        "demo": DEMO,
+        "netease": {
+            "noise": (0, 0, 0.2),
+            "view_weights": (0.5, 0.2, 0.3),
+            "user_bundle_layers": (0.35, 0.15, 0.5),
+            "user_item_layers": (0.25, 0.65, 0.1),
+            "bundle_item_layers": (0.4, 0.4, 0.2),
+            "contrast_weight": 0.05,
+            "temperature": 0.2,
+            "epochs": 50,
+        },
+        "ifashion": {
+            "noise": (0.05, 0, 0.15),
+            "view_weights": (0.1, 0.2, 0.7),
+            "user_bundle_layers": (0.5, 0.5, 0),
+            "user_item_layers": (0.3, 0.2, 0.5),
+            "bundle_item_layers": (0.5, 0.5, 0),
+            "contrast_weight": 0.1,
+            "temperature": 0.2,
+            "epochs": 50,
+        },
+    }
+    space = {**SPACE, "contrast_weight": Range(0.01, 1, log=True), "temperature": Range(0.1, 0.5)}
+    published = (
+        *second_hand(
+            "MultiCBR",
+            {"youshu": (0.2842, 0.1693), "netease": (0.0907, 0.0494), "ifashion": (0.1500, 0.1203)},
+        ),
+        *rdiffbr_table(
+            (0.2770, 0.1649), (0.2769, 0.1649), (0.2791, 0.1652), (0.2767, 0.1641), (0.2770, 0.1648)
+        ),
+    )
+
+    def encode(self, graphs: Graphs, rows: Rows = ALL) -> tuple[Vectors, Vectors]:
+        views = (
+            self.user_bundle_view(graphs, rows),
+            self.user_item_view(graphs, rows),
+            self.bundle_item_view(graphs, rows),
+        )
+        mu = self.options.view_weights
+        users, bundles = (
+            (mu[0] * ub).add(ui, alpha=mu[1]).add(bi, alpha=mu[2]) for ub, ui, bi in zip(*views, strict=True)
+        )
+        return [users], [bundles]
+
+    def loss(self, batch: Pairs) -> Tensor:
+        (users,), (bundles,) = self.encode(self.graphs, batch.rows)
+        positives, tau = take(bundles, batch.positives.ids), self.options.temperature
+        contrast = info_nce(users, users, tau, batch.users.counts) + info_nce(
+            positives, positives, tau, batch.positives.counts
+        )
+        return bpr(pair_scores(users, bundles, batch)) + self.options.contrast_weight * contrast / 2

@@ -1,0 +1,49 @@
+"""Cosine similarities between sparse rows, for the baselines and the stacker. No whole kernel is formed."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from bundlebench.interfaces import Array, Matrix, column_counts, row_counts
+from bundlebench.nn import Sparse, inverse_power
+
+
+def unit_rows(matrix: Matrix, damping: float = 0) -> Matrix:
+    """Scale each column by (its count + 1)^−damping, then give each row unit length."""
+    ones = np.ones(matrix.shape[0], np.float32)
+    damped = Sparse(matrix).scaled(ones, inverse_power(column_counts(matrix) + 1, damping))
+    return damped.scaled(inverse_power(Sparse(damped.matrix.power(2)).row_sums, 0.5)).matrix
+
+
+def has_words(texts: Sequence[str] | None) -> bool:
+    return any(re.search(r"\w\w", text) for text in texts or ())
+
+
+def tfidf(texts: Sequence[str]) -> Matrix:
+    """A unit row of sublinear TF-IDF weights for each text."""
+    from sklearn.feature_extraction.text import TfidfVectorizer
+
+    return csr_array(TfidfVectorizer(sublinear_tf=True, dtype=np.float32).fit_transform(texts))
+
+
+class Cosine:
+    """Inner products with the unit rows of a matrix."""
+
+    def __init__(self, rows: Matrix) -> None:
+        self.rows, self._columns = rows, rows.T.tocsr()
+
+    def with_vectors(self, vectors: Matrix) -> Array:
+        """Each vector against every row."""
+        return np.asarray((vectors @ self._columns).toarray())
+
+    def with_rows(self, ids: Array) -> Array:
+        """Each of these rows against every row."""
+        return self.with_vectors(self.rows[ids])
+
+    def with_sets(self, sets: Matrix) -> Array:
+        """The mean over each set's members of their cosines with every row."""
+        return (
+            self.with_vectors(sets @ self.rows) / np.maximum(row_counts(sets), 1, dtype=np.float32)[:, None]
+        )
