@@ -1,0 +1,38 @@
+# DGL has no release for Python 3.13. To choose an interpreter: make run PYTHON=/path/to/python3.12
+SUPPORTED = import sys; sys.exit(sys.version_info[:2] not in [(3, 11), (3, 12)])
+PYTHON ?= $(shell for p in python3.11 python3.12 python3; do $$p -c '$(SUPPORTED)' 2>/dev/null && echo $$p && break; done)
+VENV ?= .venv
+BIN = $(VENV)/bin
+READY = $(VENV)/.installed
+
+.PHONY: run test lint check boards bench install
+
+run: $(READY)
+	$(BIN)/bundlebench run --all $(ARGS)
+
+test: $(READY)
+	$(BIN)/pytest $(ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+check: $(READY)
+	$(BIN)/bundlebench leaderboard --check $(ARGS)
+
+boards: $(READY)
+	$(BIN)/bundlebench leaderboard $(ARGS)
+
+bench: $(READY)
+	$(BIN)/pytest tests/benchmarks --benchmark-only $(ARGS)
+
+install: $(READY)
+
+$(READY): pyproject.toml constraints.txt
+	@test -n "$(PYTHON)" && $(PYTHON) -c '$(SUPPORTED)' || { \
+		echo "BundleBench needs Python 3.11 or 3.12. Install one, then: make PYTHON=/path/to/python3.12"; exit 2; }
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --constraint constraints.txt --editable '.[dev]'
+	touch $@
