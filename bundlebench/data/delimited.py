@@ -15,8 +15,7 @@ from charset_normalizer import from_bytes
 
 from bundlebench.errors import DataError
 
-SEPARATORS = ",;\t|"
-PADDING = " \t\n\xa0\u200b\u202f\u3000\ufeff"
+PADDING = "\0 \t\n\xa0\u200b\u202f\u3000\ufeff"
 LARGEST_FILE = 2**30
 
 
@@ -28,14 +27,7 @@ def read_text(path: Path) -> str:
         raise DataError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV in UTF-8.")
     # Nearly any bytes can be read as Windows-1252, so it ranks last.
     text = str(min(readings, key=lambda reading: reading.encoding == "cp1252"))
-    return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _trimmed(columns: list[pa.Array]) -> list[pa.Array]:
-    """Without padding, and without the rows that are blank."""
-    columns = [pc.utf8_trim(column, PADDING) for column in columns]
-    filled = pc.greater(pc.max_element_wise(*map(pc.binary_length, columns)), 0)
-    return columns if pc.all(filled).as_py() else [column.filter(filled) for column in columns]
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
 @dataclass(frozen=True)
@@ -49,31 +41,25 @@ class Body:
     header_line: int
 
     def columns(self) -> list[pa.Array]:
-        """The cells under each header."""
+        """The cells under each header, padding included. Rows that are blank may be among them."""
         names = [str(position) for position in range(len(self.header))]
         if self._well_quoted(self.text, padding=""):
             with suppress(pa.ArrowInvalid):
                 table = pyarrow.csv.read_csv(
-                    pa.BufferReader(self.text.encode()),
-                    pyarrow.csv.ReadOptions(column_names=names, use_threads=False),
-                    pyarrow.csv.ParseOptions(
-                        delimiter=self.separator,
-                        newlines_in_values=True,
-                        invalid_row_handler=lambda row: "error" if self._filled(row.text) else "skip",
-                    ),
+                    pa.scalar(self.text, pa.large_string()).as_buffer(),
+                    pyarrow.csv.ReadOptions(column_names=names),
+                    pyarrow.csv.ParseOptions(delimiter=self.separator, newlines_in_values='"' in self.text),
                     pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
                 )
-                return _trimmed(table.columns)
+                return list(table.columns)
         rows, blocks = (cells for _, cells in self._records()), []
         while block := list(islice(rows, 10_000)):
             blocks.append([pa.array(cells, pa.large_string()) for cells in zip(*block, strict=True)])
-        return _trimmed([pa.chunked_array([b[int(n)] for b in blocks], pa.large_string()) for n in names])
+        return [pa.chunked_array([block[int(name)] for block in blocks], pa.large_string()) for name in names]
 
     def line(self, row: int) -> int:
+        """Where a row starts, counting the rows that are not blank from 0."""
         return next(islice(self._records(), row, None))[0]
-
-    def _filled(self, text: str) -> bool:
-        return bool(text.strip(PADDING + self.separator))
 
     def _well_quoted(self, text: str, padding: str) -> bool:
         """Whether every cell that opens a quotation closes it at its end."""

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import sys
+import time
 from abc import abstractmethod
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,7 +13,8 @@ from bundlebench.errors import DataError
 from bundlebench.interfaces import Dataset, Tables
 from bundlebench.storage import atomic, cache_dir
 
-ATTEMPTS = 3
+PAUSES = (0, 0.5, 2)
+"""The seconds to wait before each attempt."""
 
 
 def _fault(path: Path, checksum: str | None) -> str | None:
@@ -87,7 +89,8 @@ class PublicDataset(Dataset):
             path = cls._present(data_dir, file)
             if path is None:
                 path = (home if _writable(home) else spare) / file
-                for _ in range(ATTEMPTS):
+                for pause in PAUSES:
+                    time.sleep(pause)
                     if not (failure := _download(url, path, checksum)):
                         break
                 else:

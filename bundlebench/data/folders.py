@@ -8,9 +8,10 @@ from pathlib import Path
 import pandas as pd
 
 from bundlebench.data.features import read_features
+from bundlebench.data.headers import plain
 from bundlebench.data.layouts import read_clhe_layout, read_pair_layout
 from bundlebench.data.numbering import SPLITS
-from bundlebench.data.tables import Table, open_table, plain
+from bundlebench.data.tables import Table, open_table
 from bundlebench.data.times import read_times
 from bundlebench.errors import DataError, UsageError, unknown
 from bundlebench.interfaces import Dataset, Tables
@@ -84,23 +85,25 @@ def _events(table: Table) -> pd.DataFrame:
     return frame
 
 
-def _check_links(tables: Mapping[str, Table]) -> None:
+def _loose(ids: pd.Index) -> pd.Index:
+    """Without what a spreadsheet adds to numbers or takes from them."""
+    return ids.str.replace(r"^0+(\d)", r"\1", regex=True).str.replace(r"^(\d+)[.,]0+$", r"\1", regex=True)
+
+
+def _check_link(table: Table, other: Table, role: str, must_meet: bool) -> None:
     """Tables that spell their ids differently would otherwise load as unrelated data."""
-    contents = "bundle_item" if "bundle_item" in tables else "orders"
-    links = [
-        ("user_bundle", "bundle_item", "bundle"),
-        (contents, "items", "item"),
-        (contents, "user_item", "item"),
-    ]
-    for name, other, role in links:
-        if name in tables and other in tables:
-            ids = tables[name].frame[role].drop_duplicates()
-            absent = ids[~ids.isin(tables[other].frame[role].unique())]
-            where = f"{role} ids in {tables[name].path.name} are not in {tables[other].path.name}"
-            if len(absent) == len(ids) and other != "user_item":
-                raise DataError(f"All {where}, such as {absent.iloc[0]!r}. Are they spelt alike in both?")
-            if len(absent):
-                _say(f"{len(absent):,} of the {len(ids):,} {where}, such as {absent.iloc[0]!r}.")
+    ids, known = (t.frame[role].cat.categories for t in (table, other))
+    absent = ids[known.get_indexer(ids) < 0]
+    if absent.empty:
+        return
+    unmatched = _loose(known[ids.get_indexer(known) < 0]).unique()
+    if len(respelt := absent[unmatched.get_indexer(_loose(absent)) >= 0]):
+        cause = f"the {role} {{}} is written with other zeros in {other.path.name}. Export ids as text"
+        table.refuse(table.frame[role].isin(respelt), role, cause)
+    where = f"{role} ids in {table.path.name} are not in {other.path.name}, such as {absent[0]!r}"
+    if must_meet and len(absent) == len(ids):
+        raise DataError(f"All {where}. Are they spelt alike in both?")
+    _say(f"{len(absent):,} of the {len(ids):,} {where}.")
 
 
 def _read_tables(folder: Path, files: Mapping[str, Path], columns: Mapping[str, str]) -> Tables:
@@ -113,7 +116,15 @@ def _read_tables(folder: Path, files: Mapping[str, Path], columns: Mapping[str, 
     data_like = (*FORMATS, *UNREAD_FORMATS, ".npy", ".pt")
     if unread := [p.name for p in files.values() if p not in read and p.suffix.lower() in data_like]:
         _say(f"Ignored files: {', '.join(unread)}. The tables are named {', '.join(TABLES)}.")
-    _check_links(tables)
+    contents = "bundle_item" if "bundle_item" in tables else "orders"
+    for name, other, role in (
+        ("user_bundle", "bundle_item", "bundle"),
+        ("user_bundle", "user_item", "user"),
+        (contents, "items", "item"),
+        (contents, "user_item", "item"),
+    ):
+        if name in tables and other in tables:
+            _check_link(tables[name], tables[other], role, must_meet=other != "user_item")
     features = {}
     if items := tables.get("items"):
         distinct = items.frame if arrays else items.frame.drop_duplicates()

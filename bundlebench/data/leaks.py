@@ -110,8 +110,9 @@ def holders(contents: Matrix, user_item: Matrix) -> Matrix:
     """Rows of `contents` × the users who hold them."""
 
     def blocks() -> Iterator[Array]:
-        item_user, sizes = user_item.T.tocsr(), row_counts(contents)
-        starts = np.flatnonzero(np.diff(_work(contents, user_item) // BLOCK_PAIRS)) + 1
+        wanted = keep_entries(user_item, (column_counts(contents) > 0)[user_item.indices])
+        item_user, sizes = wanted.T.tocsr(), row_counts(contents)
+        starts = np.flatnonzero(np.diff(_work(contents, wanted) // BLOCK_PAIRS)) + 1
         for rows in np.split(np.arange(len(sizes)), starts):
             shared = contents[rows] @ item_user
             needed = np.repeat(HELD_SHARE * sizes[rows], row_counts(shared))
@@ -127,7 +128,7 @@ def anyone_holds(bundle_item: Matrix, user_item: Matrix, least: int) -> Evidence
     bundles = fixed_random().permutation(np.flatnonzero(row_counts(bundle_item) >= least))[:SAMPLE]
     if not len(bundles) or not user_item.nnz:
         return Evidence(0, 0, 0)
-    affordable = np.searchsorted(_work(bundle_item[bundles], user_item), 4 * BLOCK_PAIRS)
+    affordable = np.searchsorted(_work(bundle_item[bundles], user_item), 2 * BLOCK_PAIRS)
     real = bundle_item[bundles[: max(affordable, 100)]]
     rows, items = real.nonzero()
     swaps = _decoys(bundle_item.T.tocsr(), items, rows, real)

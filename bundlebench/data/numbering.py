@@ -6,6 +6,8 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from bundlebench.errors import DataError
 from bundlebench.interfaces import Array, Matrix, Tables, View, binary_matrix
@@ -49,14 +51,23 @@ class Numbered:
         return digest(dict(self.ids), self.whole.fingerprint, columns)
 
 
-def _sorted_ids(ids: pd.Index) -> pd.Index:
+def _id_order(ids: pd.Index) -> Array:
     """Whole numbers of any length go in numeric order, and other ids in the order of their text."""
-    ids = ids.unique().sort_values()
-    if not ids.str.fullmatch("[0-9]+").all():
-        return ids
-    digits = ids.str.lstrip("0")
-    keys = pd.DataFrame({"length": digits.str.len(), "digits": digits})
-    return ids[keys.sort_values(["length", "digits"], kind="stable").index]
+    keys = {"text": ids}
+    if ids.str.fullmatch("[0-9]+").all():
+        digits = ids.str.lstrip("0")
+        keys = {"length": digits.str.len(), "digits": digits, **keys}
+    return np.asarray(pc.sort_indices(pa.table(keys), [(key, "ascending") for key in keys]))
+
+
+def _factors(column: pd.Series) -> tuple[Array, pd.Index]:
+    """Codes, and the id of each code as text."""
+    if column.dtype != "category":
+        codes, ids = pd.factorize(column)
+        return codes, ids.astype("str")
+    codes, ids = column.cat.codes.to_numpy(), column.cat.categories.astype("str")
+    met = np.bincount(codes, minlength=len(ids)) > 0
+    return (codes, ids) if met.all() else ((np.cumsum(met) - 1)[codes], ids[met])
 
 
 def _renumber(frames: Mapping[str, pd.DataFrame], role: str, count: int | None) -> Array:
@@ -69,13 +80,15 @@ def _renumber(frames: Mapping[str, pd.DataFrame], role: str, count: int | None) 
             raise DataError(f"The table {name} has a {role} id outside the declared 0 to {count - 1}.")
     if count is not None:
         return np.arange(count).astype(str).astype(object)
-    factors = [pd.factorize(frame[role]) for frame in holders.values()]
-    labels = [pd.Index(np.asarray(found) if found.dtype == "category" else found) for _, found in factors]
-    labels = [found.astype("str") for found in labels]
-    ids = _sorted_ids(labels[0].append(labels[1:]))
-    for frame, (codes, _), found in zip(holders.values(), factors, labels, strict=True):
-        frame[role] = ids.get_indexer(found).astype(np.int32)[codes]
-    return np.asarray(ids, dtype=object)
+    codes, labels = zip(*(_factors(frame[role]) for frame in holders.values()), strict=True)
+    merged, ids = pd.factorize(labels[0].append(list(labels[1:])))
+    order = _id_order(ids)
+    places = np.split(
+        np.argsort(order).astype(np.int32)[merged], np.cumsum([len(part) for part in labels[:-1]])
+    )
+    for frame, code, place in zip(holders.values(), codes, places, strict=True):
+        frame[role] = place[code]
+    return np.asarray(ids[order], dtype=object)
 
 
 def _ranks(times: pd.Series) -> Array:
