@@ -1,6 +1,7 @@
 """The two layouts in which the field publishes data. Their ids are already 0, 1, 2, …"""
 
 import json
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -38,7 +39,12 @@ def _pairs(path: Path, left: str, right: str, counts: Mapping[str, int], lists: 
         if len(lines):
             raise DataError(f"{path}, line {lines[0] + 1}: {cause}.")
 
-    text = read_text(path).replace(",", " ").replace(";", " ")
+    text = read_text(path)
+    if not text or text.isspace():
+        raise DataError(f"{path} is empty.")
+    if "," in text and (gap := re.search(r"(?m)(^|,) *, *\d", text)):
+        refuse(np.array([text.count("\n", 0, gap.start())]), "an id is empty")
+    text = text.replace(",", " ").replace(";", " ")
     lines = pc.ascii_trim_whitespace(pc.split_pattern(pa.array([text], pa.large_string()), "\n").flatten())
     filled = np.flatnonzero(pc.binary_length(lines))
     rows = pc.ascii_split_whitespace(lines.take(filled))
@@ -103,7 +109,7 @@ def _clhe_items(info: Path | None, count: int) -> pd.DataFrame:
     known = pd.DataFrame([entry if isinstance(entry, dict) else {} for entry in found], dtype=object)
 
     def joined(*fields: str) -> list[str]:
-        cells = known.reindex(columns=fields).fillna("").to_numpy()
+        cells = known.reindex(columns=fields).astype(object).fillna("").to_numpy()
         return [" ".join(filter(None, map(str, row))) for row in cells]
 
     content = {

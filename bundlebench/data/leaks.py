@@ -4,7 +4,7 @@ Honest feedback also agrees with the labels, or it would be useless. So each tes
 pairs or bundles with decoys that are as plausible, and reports a leak only if the real ones stand out.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -57,17 +57,21 @@ def _step(matrix: Matrix, rows: Array, random: np.random.RandomState) -> Array:
     return np.asarray(matrix.indices[random.randint(matrix.indptr[rows], matrix.indptr[rows + 1])])
 
 
-def _decoys(links: Matrix, starts: Array, rows: Array, taken: Matrix) -> Array:
-    """For each start, another row of `links` that `taken[rows]` lacks: a neighbour if possible, else any."""
-    random, back = fixed_random(), links.T.tocsr()
-    decoys, anywhere = np.full(len(starts), -1), np.flatnonzero(row_counts(links))
-    for attempt in range(8):
-        near = attempt < 5
-        drawn = (
-            _step(back, _step(links, starts, random), random) if near else random.choice(anywhere, len(rows))
-        )
-        decoys = np.where((decoys < 0) & (taken[rows, drawn] == 0), drawn, decoys)
-    return decoys
+def _decoys(contents: Matrix, bundle_item: Matrix) -> Matrix:
+    """Each row with every other item swapped, if possible for one that shares some bundle with it."""
+    random, item_bundle = fixed_random(), bundle_item.T.tocsr()
+    rows, items = contents.nonzero()
+    pending = np.flatnonzero((np.arange(len(rows)) - contents.indptr[rows]) % 2)
+    for nearby in (True,) * 5 + (False,) * 3:
+        if not len(pending):
+            break
+        if nearby:
+            drawn = _step(bundle_item, _step(item_bundle, items[pending], random), random)
+        else:
+            drawn = random.choice(bundle_item.indices, len(pending))
+        new = contents[rows[pending], drawn] == 0
+        items[pending[new]], pending = drawn[new], pending[~new]
+    return binary_matrix(rows, items, contents.shape)
 
 
 def _holds(user_item: Matrix, users: Array, contents: Matrix) -> Array:
@@ -84,21 +88,26 @@ def buyers_hold(whole: View, pairs: Matrix, explained: Matrix | None = None) -> 
     """How often the user of a user-bundle pair holds the bundle, unless `explained` holds it already."""
     users, bundles = pairs.nonzero()
     chosen = _sample(np.flatnonzero(row_counts(whole.bundle_item)[bundles]), 10 * SAMPLE)
-    if not len(chosen):
-        return Evidence(0, 0, 0)
-    users, bundles = users[chosen], bundles[chosen]
-
-    def held(who: Array, which: Array) -> Array:
-        contents = whole.bundle_item[which]
-        news = slice(None) if explained is None else ~_holds(explained, who, contents)
-        return np.asarray(_holds(whole.user_item, who, contents)[news])
-
-    decoys = _decoys(whole.bundle_item, bundles, users, whole.user_bundle)
-    return Evidence.of(held(users, bundles), held(users[decoys >= 0], decoys[decoys >= 0]))
+    users, contents = users[chosen], whole.bundle_item[bundles[chosen]]
+    if explained is not None:
+        news = ~_holds(explained, users, contents)
+        users, contents = users[news], contents[news]
+    decoys = _decoys(contents, whole.bundle_item)
+    return Evidence.of(_holds(whole.user_item, users, contents), _holds(whole.user_item, users, decoys))
 
 
 def gives_pairs_away(evidence: Evidence) -> bool:
     return evidence.real >= 0.95 or evidence.exceeds(0.05)
+
+
+def find_in_pairs(whole: View, train: Matrix, held_out: Iterable[Matrix]) -> tuple[bool, float]:
+    """Whether the feedback gives held-out user-bundle pairs away, and the share of them that it holds."""
+    implied = ones(train @ whole.bundle_item)
+    found = [buyers_hold(whole, pairs, implied) for pairs in held_out]
+    share, overall = max(evidence.real for evidence in found), buyers_hold(whole, whole.user_bundle)
+    # A partial leak may stand out only over all pairs. It counts if the held-out ones have their part in it.
+    partial = gives_pairs_away(overall) and share > overall.real / 2
+    return partial or any(map(gives_pairs_away, found)), share
 
 
 def _work(contents: Matrix, user_item: Matrix) -> Array:
@@ -124,15 +133,42 @@ def holders(contents: Matrix, user_item: Matrix) -> Matrix:
 
 
 def anyone_holds(bundle_item: Matrix, user_item: Matrix, least: int) -> Evidence:
-    """How often some user holds a bundle of at least this size. A decoy has every other item swapped."""
+    """How often some user holds a bundle of at least this size."""
     bundles = fixed_random().permutation(np.flatnonzero(row_counts(bundle_item) >= least))[:SAMPLE]
     if not len(bundles) or not user_item.nnz:
         return Evidence(0, 0, 0)
     affordable = np.searchsorted(_work(bundle_item[bundles], user_item), 2 * BLOCK_PAIRS)
     real = bundle_item[bundles[: max(affordable, 100)]]
-    rows, items = real.nonzero()
-    swaps = _decoys(bundle_item.T.tocsr(), items, rows, real)
-    swapped = ((np.arange(len(rows)) - real.indptr[rows]) % 2 == 1) & (swaps >= 0)
-    decoy = binary_matrix(rows, np.where(swapped, swaps, items), real.shape)
-    both = row_counts(holders(vstack([real, decoy], format="csr"), user_item)) > 0
+    both = row_counts(holders(vstack([real, _decoys(real, bundle_item)], format="csr"), user_item)) > 0
     return Evidence.of(*np.split(both, 2))
+
+
+@dataclass(frozen=True)
+class Restatement:
+    """How the feedback restates bundles. It is judged on all of them, so that folds agree."""
+
+    by_buyers: bool
+    least: int | None
+    """The size from which a bundle is restated by users who are not known to have bought it."""
+    share: float
+
+    @classmethod
+    def find(cls, whole: View) -> "Restatement":
+        buyers = buyers_hold(whole, whole.user_bundle)
+        by_buyers, rest = gives_pairs_away(buyers), whole.user_item
+        if by_buyers:
+            rest = without(rest, ones(whole.user_bundle @ whole.bundle_item))
+        for least, margin in ((2, 0.5), (LONG, 0.1)):
+            anyone = anyone_holds(whole.bundle_item, rest, least)
+            if anyone.exceeds(margin):
+                return cls(by_buyers, least, max(anyone.real, buyers.real))
+        return cls(by_buyers, None, buyers.real)
+
+    def pairs(self, whole: View, held: Array) -> Matrix:
+        """The user-item pairs that restate these bundles."""
+        contents = whole.bundle_item[held]
+        tellers = whole.user_bundle[:, held] * self.by_buyers
+        if self.least:
+            long = keep_entries(contents, np.repeat(row_counts(contents) >= self.least, row_counts(contents)))
+            tellers = tellers + holders(long, whole.user_item).T
+        return ones(tellers @ contents)

@@ -7,7 +7,15 @@ import numpy as np
 from bundlebench.data import leaks
 from bundlebench.data.leaks import ones, without
 from bundlebench.data.numbering import TEST, TRAIN, VALID, Numbered
-from bundlebench.data.sides import LEFT_OUT, bundle_sides, has_owners, hidden_members, order_times, pair_sides
+from bundlebench.data.sides import (
+    LEFT_OUT,
+    Sides,
+    bundle_sides,
+    has_owners,
+    hidden_members,
+    order_times,
+    pair_sides,
+)
 from bundlebench.interfaces import (
     Array,
     Holdout,
@@ -55,21 +63,22 @@ def recommendation(data: Numbered, seal: bool, final: bool) -> Prepared | str:
     whole = data.whole
     if not whole.user_bundle.nnz or has_owners(data):
         return "no bundle has more than one user"
-    sides = pair_sides(data, final=False)
-    train, valid, test = (keep_entries(whole.user_bundle, sides.folds[0] == s) for s in (TRAIN, VALID, TEST))
+
+    def divide(sides: Sides) -> list[Matrix]:
+        return [keep_entries(whole.user_bundle, sides.folds[0] == side) for side in (TRAIN, VALID, TEST)]
+
+    train, valid, test = divide(sides := pair_sides(data, final=False))
     if not (train.nnz and valid.nnz and (test.nnz or final)):
         return "there are too few user-bundle pairs to train, validate and test"
-    implied = ones(train @ whole.bundle_item)
-    found = [leaks.buyers_hold(whole, held, implied) for held in (valid, test)]
-    leaking, share = any(map(leaks.gives_pairs_away, found)), max(evidence.real for evidence in found)
+    leaking, share = leaks.find_in_pairs(whole, train, (valid, test))
     if final:
-        sides = pair_sides(data, final=True)
-        train, valid, test = (keep_entries(whole.user_bundle, sides.folds[0] == s) for s in range(3))
-        implied = ones(train @ whole.bundle_item)
+        # The verdict on leaks stands, as it rests on more held-out pairs than are left here.
+        train, valid, test = divide(sides := pair_sides(data, final=True))
 
     view, notes = replace(whole, user_bundle=train), []
     finding = f"in {share:.0%} of held-out user-bundle pairs, the user-item table lists the bundle's items"
     if leaking and seal:
+        implied = train @ whole.bundle_item
         unbundled = column_counts(whole.bundle_item)[whole.user_item.indices] == 0
         view = _resealed(view, ones(keep_entries(whole.user_item, unbundled) + implied))
         notes.append(
@@ -84,37 +93,6 @@ def recommendation(data: Numbered, seal: bool, final: bool) -> Prepared | str:
     users = np.arange(whole.users)
     split = Split(view, _holdout(train, valid, users), _holdout(train, test, users))
     return Prepared((split,), sides.rule, leaking, share, tuple(notes))
-
-
-@dataclass(frozen=True)
-class _Restatement:
-    """How the feedback restates bundles. It is judged on all of them, so that folds agree."""
-
-    by_buyers: bool
-    least: int | None
-    """The size from which a bundle is restated by users who are not known to have bought it."""
-    share: float
-
-    @classmethod
-    def find(cls, whole: View) -> "_Restatement":
-        buyers = leaks.buyers_hold(whole, whole.user_bundle)
-        by_buyers, rest = leaks.gives_pairs_away(buyers), whole.user_item
-        if by_buyers:
-            rest = without(rest, ones(whole.user_bundle @ whole.bundle_item))
-        for least, margin in ((2, 0.5), (leaks.LONG, 0.1)):
-            anyone = leaks.anyone_holds(whole.bundle_item, rest, least)
-            if anyone.exceeds(margin):
-                return cls(by_buyers, least, max(anyone.real, buyers.real))
-        return cls(by_buyers, None, buyers.real)
-
-    def pairs(self, whole: View, held: Array) -> Matrix:
-        """The user-item pairs that restate these bundles."""
-        contents = whole.bundle_item[held]
-        tellers = whole.user_bundle[:, held] * self.by_buyers
-        if self.least:
-            long = keep_entries(contents, np.repeat(row_counts(contents) >= self.least, row_counts(contents)))
-            tellers = tellers + leaks.holders(long, whole.user_item).T
-        return ones(tellers @ contents)
 
 
 def _with_training_orders(view: View, data: Numbered, sides: Array, final: bool) -> View:
@@ -133,7 +111,7 @@ def construction(data: Numbered, seal: bool, final: bool, may_fold: bool) -> Pre
         return "there are too few different bundles of two or more items to train, validate and test"
     hidden = hidden_members(data)
     visible, targets = keep_entries(whole.bundle_item, ~hidden), keep_entries(whole.bundle_item, hidden)
-    restated = _Restatement.find(whole)
+    restated = leaks.Restatement.find(whole)
     leaking = restated.by_buyers or restated.least is not None
     splits, removed = [], []
     for fold in sides.folds:

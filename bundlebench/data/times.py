@@ -55,8 +55,9 @@ def read_times(table: Table) -> pd.Series:
     """The `timestamp` column as numbers or times. An empty cell is missing."""
     column = table.frame["timestamp"]
     texts = column[column != ""].drop_duplicates()
-    if texts.str.fullmatch(r"-?\d+([.,]\d+)?(e\+?\d+)?").all():
-        times = pd.to_numeric(texts.str.replace(",", "."))
+    numeric = texts.str.fullmatch(r"-?\d+([.,]\d+)?(e\+?\d+)?")
+    if numeric.mean() > 0.5:
+        times = pd.to_numeric(texts.where(numeric).str.replace(",", "."))
     else:
         times = _dates(table, texts)
     table.refuse(times.isna(), "timestamp", f"{{}} is not a time like the others. {ADVICE}")
