@@ -1,13 +1,14 @@
 """`run`, and the selectors that it shares with the other commands that train."""
 
 import tomllib
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
 
 import bundlebench
 from bundlebench.cli.app import app
-from bundlebench.cli.options import DEFAULT_OUT, Columns, DataDir, Out, column_map
+from bundlebench.cli.options import Columns, DataDir, column_map
 from bundlebench.errors import UsageError
 
 Datasets = Annotated[list[str] | None, Option("--dataset", help="A dataset's name, or a folder of tables.")]
@@ -22,6 +23,8 @@ Settings = Annotated[
 ]
 Device = Annotated[str, Option("--device", help="auto, cpu, cuda or cuda:N.")]
 Threads = Annotated[int | None, Option("--threads", min=1, help="Threads for each fit.")]
+Workers = Annotated[int | None, Option("--workers", min=1, help="Run the fits in so many processes.")]
+Scheduler = Annotated[str | None, Option("--scheduler", metavar="ADDRESS", help="Run on a Dask cluster.")]
 
 
 def parse_settings(settings: list[str] | None) -> dict[str, dict[str, Any]]:
@@ -59,15 +62,23 @@ def run(
     enhancer: Enhancers = None,
     scenario: Scenarios = None,
     task: TaskName = None,
-    seeds: Seeds = 1,
+    seeds: Annotated[int | None, Option(min=1, help="How many seeds to train with. Default: 1.")] = None,
     epochs: Epochs = None,
     settings: Settings = None,
-    baselines: Annotated[bool, Option(help="Also run the baselines, and each enhancer's control.")] = True,
+    baselines: Annotated[
+        bool | None, Option(help="Also run the baselines, and each enhancer's control. Default: yes.")
+    ] = None,
+    config: Annotated[Path | None, Option(metavar="FILE.toml", help="Flags override its settings.")] = None,
     column: Columns = None,
-    device: Device = "auto",
+    device: Annotated[str | None, Option(help="auto (the default), cpu, cuda or cuda:N.")] = None,
     threads: Threads = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="List what would run, and run nothing.")] = False,
     verify: Annotated[bool, Option("--verify", help="Train again and compare with the records.")] = False,
-    out: Out = DEFAULT_OUT,
+    out: Annotated[
+        Path | None, Option(help="The folder of records and boards. Default: leaderboards.", file_okay=False)
+    ] = None,
     data_dir: DataDir = None,
 ) -> None:
     """Train and evaluate what has no record yet, and write the boards."""
@@ -78,7 +89,8 @@ def run(
         backbone or (),
         enhancer or (),
         scenario or (),
-        all=all,
+        config=config,
+        all=all or None,
         task=task,
         seeds=seeds,
         epochs=epochs,
@@ -87,6 +99,9 @@ def run(
         columns=column_map(column),
         device=device,
         threads=threads,
+        workers=workers,
+        scheduler=scheduler,
+        dry_run=dry_run,
         verify=verify,
         out=out,
         data_dir=data_dir,

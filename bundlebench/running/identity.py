@@ -33,7 +33,7 @@ def _describe(value: Any, seen: set[int]) -> Any:
     if isinstance(value, CodeType):
         return [value.co_code.hex(), value.co_names, _describe(value.co_consts, seen)]
     if isinstance(value, type | FunctionType):
-        if id(value) in seen or _is_library(value.__module__):
+        if id(value) in seen or is_library(value.__module__):
             return value.__qualname__
         seen.add(id(value))
         return _describe(_members(value), seen)
@@ -48,7 +48,7 @@ def _describe(value: Any, seen: set[int]) -> Any:
     return repr(value) if isinstance(value, str | bytes | int | float | Path | None) else type(value).__name__
 
 
-def _is_library(module: str | None) -> bool:
+def is_library(module: str | None) -> bool:
     top = (module or "builtins").partition(".")[0]
     file = getattr(sys.modules.get(top), "__file__", None) or ""
     return (

@@ -53,7 +53,8 @@ def reproducible(device: torch.device, threads: int | None) -> Iterator[None]:
     torch.set_deterministic_debug_mode("warn" if device.type == "cpu" else before[1])
     settings.fill_uninitialized_memory = False  # type: ignore[attr-defined]
     try:
-        with threadpool_limits(threads):
+        # Seeding acts on the current GPU, so make it the fit's.
+        with threadpool_limits(threads), torch.cuda.device(device if device.type == "cuda" else -1):
             yield
     finally:
         torch.set_num_threads(before[0])

@@ -1,0 +1,67 @@
+"""A config file: the arguments of `run`, as TOML."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from bundlebench import registry
+from bundlebench.data.delimited import read_text
+from bundlebench.errors import UsageError, unknown
+from bundlebench.running.experiment import Experiment
+
+COMPUTE = ("device", "threads", "workers", "scheduler")
+FOLDERS = ("out", "data_dir")
+NULL = "null"
+"""TOML has no word for an absent value."""
+
+
+def _with_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _with_nulls(part) for name, part in value.items()}
+    return list(map(_with_nulls, value)) if isinstance(value, list) else None if value == NULL else value
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    """The file's settings. Its relative paths start at the file, so that it works from any folder."""
+    try:
+        given = tomllib.loads(read_text(path))
+    except (OSError, tomllib.TOMLDecodeError) as error:
+        raise UsageError(f"{path} cannot be read: {getattr(error, 'strerror', None) or error}.") from None
+    values = {name.replace("-", "_"): value for name, value in given.items()}
+    known = [*Experiment.model_fields, *COMPUTE, *FOLDERS]
+    for name, value in values.items():
+        if name not in known and isinstance(value, dict) and not name.startswith(("option", "column")):
+            raise UsageError(f"{path}: a plugin's options go under [options.{name}], not [{name}].")
+        if name not in known:
+            raise UsageError(f"{path}: {unknown('setting', name, known)}")
+        if name in ("device", "scheduler", *FOLDERS) and not isinstance(value, str):
+            raise UsageError(f"{path}: {name} takes text in quotes, not {value}.")
+    try:
+        experiment = Experiment.checked(**{n: v for n, v in values.items() if n in Experiment.model_fields})
+    except UsageError as error:
+        raise UsageError(f"{path}: {error}") from None
+
+    def located(dataset: Any) -> Any:
+        if not isinstance(dataset, str) or dataset in registry.plugins("dataset"):
+            return dataset
+        folder = path.parent.absolute() / Path(dataset).expanduser()
+        return str(folder) if "/" in dataset or folder.exists() else dataset
+
+    values |= {name: path.parent / Path(values[name]).expanduser() for name in FOLDERS if name in values}
+    return values | {
+        "dataset": list(map(located, experiment.dataset)),
+        "options": _with_nulls(experiment.options),
+    }
+
+
+def overridden(config: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """The config with whatever was given beside it. Options and columns are replaced one by one."""
+    given = {name: value for name, value in given.items() if value not in (None, (), [])}
+    values = {**config, **given}
+    options = dict(config.get("options", {}))
+    for plugin, changes in given.get("options", {}).items():
+        options[plugin] = {**options.get(plugin, {}), **changes} if isinstance(changes, Mapping) else changes
+    if len(chosen := given.keys() & {"workers", "scheduler"}) == 1:
+        values.pop("scheduler" if "workers" in chosen else "workers", None)
+    return values | {"options": options, "columns": {**config.get("columns", {}), **given.get("columns", {})}}
