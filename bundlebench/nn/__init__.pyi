@@ -12,6 +12,7 @@ from .bipartite import take_sides as take_sides
 from .edges import Edges as Edges
 from .functional import dot_scorer as dot_scorer
 from .functional import dropout as dropout
+from .functional import layer_sum as layer_sum
 from .functional import linear as linear
 from .functional import normalise as normalise
 from .functional import places as places

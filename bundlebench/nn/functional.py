@@ -1,10 +1,12 @@
 """Dense operations that models share, each in as few passes over memory as it can."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import embedding_bag
 
 from bundlebench.interfaces import Queries, Scorer
 
@@ -32,11 +34,26 @@ def linear(inputs: int, outputs: int, bias: bool = True, bias_std: float = 0) ->
     return layer
 
 
+class _Take(Operation):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, ids: Tensor) -> Tensor:
+        ctx.ids, ctx.rows = ids, len(x)
+        return x.index_select(0, ids)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        # Summing each row's copies as a bag is three times quicker than `index_add`.
+        copies = torch.bincount(ctx.ids, minlength=ctx.rows)
+        order = torch.from_numpy(ctx.ids.numpy().argsort(kind="stable"))
+        return embedding_bag(order, gradient.contiguous(), copies.cumsum(0) - copies, mode="sum"), None
+
+
 def take(x: Tensor, ids: Tensor | None) -> Tensor:
     """x[ids], with a quick and reproducible backward pass. None is all rows."""
     if ids is None:
         return x
-    rows = x.index_select(0, ids.flatten())
+    large = x.requires_grad and x.is_cpu and x.dim() == 2 and ids.numel() > 4096
+    rows = _Take.of(x, ids.flatten()) if large else x.index_select(0, ids.flatten())
     return rows if ids.dim() == 1 else rows.view(*ids.shape, *x.shape[1:])
 
 
@@ -45,28 +62,36 @@ def places(ids: Tensor | None, wanted: Tensor) -> Tensor:
     return wanted if ids is None else torch.searchsorted(ids, wanted.contiguous())
 
 
-class _Normalise(Operation):
+class _AddNormalised(Operation):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, length: float) -> Tensor:
+    def forward(ctx: Any, x: Tensor, length: float, plus: Tensor | None) -> Tensor:
         norms = torch.linalg.vector_norm(x, dim=-1, keepdim=True)
         # A zero row stays zero, and passes no gradient on.
-        scale = (length / norms.clamp_min(1e-12)).masked_fill_(norms == 0, 0)
-        scaled: Tensor = x * scale
-        ctx.save_for_backward(scaled, scale)
-        ctx.length = length
-        return scaled
+        inverse: Tensor = norms.clamp_min(1e-12).reciprocal_().mul_(norms.sign())
+        ctx.save_for_backward(x, inverse)
+        ctx.scale = scale = inverse * length
+        return x * scale if plus is None else torch.addcmul(plus, x, scale)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        scaled, scale = ctx.saved_tensors
-        result = gradient * scaled
-        along = result.sum(-1, keepdim=True)
-        return torch.addcmul(gradient, scaled, along, value=-1 / ctx.length**2, out=result).mul_(scale), None
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, Tensor | None]:
+        x, inverse = ctx.saved_tensors
+        result = gradient * x
+        along = result.sum(-1, keepdim=True).mul_(inverse).mul_(inverse)
+        torch.addcmul(gradient, x, along, value=-1, out=result).mul_(ctx.scale)
+        return result, None, gradient if ctx.needs_input_grad[2] else None
 
 
-def normalise(x: Tensor, length: float = 1) -> Tensor:
-    """length · n(x), along the last axis."""
-    return _Normalise.of(x, length)
+def normalise(x: Tensor, length: float = 1, plus: Tensor | None = None) -> Tensor:
+    """length · n(x), along the last axis. Adding `plus` here saves a pass."""
+    return _AddNormalised.of(x, length, plus)
+
+
+def layer_sum(layers: Sequence[Tensor], weights: Sequence[float] | None = None) -> Tensor:
+    """w₀F₀ + Σ w_l n(F_l). Without weights, each is 1."""
+    total = layers[0] * weights[0] if weights else layers[0]
+    for number, layer in enumerate(layers[1:], 1):
+        total = normalise(layer, weights[number] if weights else 1, plus=total)
+    return total
 
 
 def uniform_integers(like: Tensor) -> Tensor:
@@ -78,13 +103,26 @@ def uniform_integers(like: Tensor) -> Tensor:
     return torch.from_numpy(words.view(np.int16)[: like.numel()]).view(like.shape)
 
 
+class _Masked(Operation):
+    """x · mask · scale in one pass, each way."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, mask: Tensor, scale: float) -> Tensor:
+        ctx.mask, ctx.scale = mask, scale
+        return torch.addcmul(x.new_zeros(()), x, mask, value=scale)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return _Masked.of(gradient, ctx.mask, ctx.scale), None, None
+
+
 def dropout(x: Tensor, rate: float, training: bool = True) -> Tensor:
-    """Dropout whose rate is rounded to a multiple of 2⁻¹⁶."""
+    """Dropout whose rate is rounded down to a multiple of 2⁻¹⁶."""
     if not training or rate == 0:
         return x
-    # Arithmetic on floats is vectorised; comparisons that give booleans are not.
-    threshold = round(rate * 2**16) - 2**15
-    return x * uniform_integers(x).to(x.dtype).ge_(threshold).mul_(1 / (1 - rate))
+    # A comparison in place is vectorised; one that gives booleans is not.
+    kept = uniform_integers(x).ge_(int(rate * 2**16) - 2**15)
+    return _Masked.of(x, kept.to(x.dtype), 1 / (1 - rate))
 
 
 def dot_scorer(users: Tensor, bundles: Tensor) -> Scorer:

@@ -1,7 +1,8 @@
 """Sparse operators. Every sparse product of every neural model goes through here."""
 
 import warnings
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 from bundlebench.interfaces import Array, Matrix, keep_entries, row_counts
-from bundlebench.nn.functional import Operation
+from bundlebench.nn.functional import Operation, take
 
 
 def inverse_power(degrees: Array, exponent: float) -> Array:
@@ -81,25 +82,30 @@ class Sparse:
         return Sparse(keep_entries(self.matrix, generator.random(self.matrix.nnz, np.float32) >= rate))
 
     def at(self, rows: Tensor | None, x: Tensor) -> Tensor:
-        """(A @ x)[rows], without computing the other rows where that saves time. None is all rows."""
-        if rows is None:
-            return self @ x
-        # A slice needs a new transpose for its backward pass, which pays only if it is small.
-        if x.is_cpu and 4 * row_counts(self.matrix).take(rows.numpy()).sum() < self.matrix.nnz:
-            return Sparse(self.matrix[rows.numpy()]) @ x
-        return (self @ x).index_select(0, rows)
+        """(A @ x)[rows]. None is all rows. A GPU computes them all sooner than the CPU can slice."""
+        if rows is None or not x.is_cpu:
+            return take(self @ x, rows)
+        return Sparse(self.matrix[rows.numpy()]) @ x
 
-    def reach(self, rows: Tensor | None) -> tuple["Sparse", Tensor | None]:
-        """These rows of A, over only the columns that they need, and those columns. None is all."""
-        if rows is None:
-            return self, None
-        part = self.matrix[rows.cpu().numpy()]
+    def reach(
+        self, rows: Tensor | None, limit: float = np.inf
+    ) -> tuple[Callable[[Tensor], Tensor], Tensor | None]:
+        """The columns that these rows need, and a function from x[columns] to (A @ x)[rows].
+
+        Gathering costs time too. So the columns are all, None, on a GPU and where the rows have more than
+        `limit` entries for each column of A.
+        """
+        if rows is None or not rows.is_cpu:
+            return partial(self.at, rows), None
+        part = self.matrix[rows.numpy()]
+        if part.nnz > limit * self.shape[1]:
+            return Sparse(part).__matmul__, None
         used = np.zeros(self.shape[1], bool)
         used[part.indices] = True
         columns = np.flatnonzero(used)
         places = (np.cumsum(used, dtype=part.indices.dtype) - 1).take(part.indices)
         narrow = csr_array((part.data, places, part.indptr), shape=(len(rows), len(columns)))
-        return Sparse(narrow), torch.from_numpy(columns).to(rows.device)
+        return Sparse(narrow).__matmul__, torch.from_numpy(columns)
 
     def __matmul__(self, x: Tensor) -> Tensor:
         return _Product.of(self, x)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from bundlebench.data import embed_texts
 from bundlebench.interfaces import Array, Bundles, Context, Queries, Range, Scorer, Sets, Space, View
-from bundlebench.nn import LONGEST_INPUT, NeuralBackbone, normalise, padded, reconstruction, take
+from bundlebench.nn import LONGEST_INPUT, NeuralBackbone, layer_sum, normalise, padded, reconstruction, take
 from bundlebench_plugins.construction.feedback import feedback_features
 from bundlebench_plugins.construction.tower import ItemFeatures, Tower, TowerOptions
 
@@ -71,7 +71,7 @@ class TwoTowers(NeuralBackbone):
     def item_vectors(self, side: Side, items: Tensor | None = None) -> Tensor:
         """c + N(v) + N(u)."""
         first, *others = self.views(side, items)
-        return sum(map(normalise, others), first if self.features.modalities else normalise(first))
+        return layer_sum([first if self.features.modalities else normalise(first), *others])
 
     def candidates(self) -> Tensor:
         return self.tap("candidates", self.item_vectors("candidate"))

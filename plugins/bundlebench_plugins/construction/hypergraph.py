@@ -25,7 +25,7 @@ class Hypergraph(TwoTowers):
             return super().item_vectors(side, items)
         from_bundles, bundles = self.factor.reach(items)
         from_neighbours, neighbours = self.factor.T.reach(bundles)
-        return from_bundles @ (from_neighbours @ super().item_vectors(side, neighbours))
+        return from_bundles(from_neighbours(super().item_vectors(side, neighbours)))
 
     def encode(self, items: Tensor, sets: Sets) -> Tensor:
         return summed(items, sets) * sets.sizes[:, None].clamp_min(1).rsqrt()

@@ -49,21 +49,19 @@ class Convolution(nn.Module):
     def joined(self, message: Tensor, own: Tensor) -> Tensor:
         return dropout(torch.cat([leaky_relu(message, inplace=True), own], 1), self.rate, self.training)
 
-    def forward(self, graph: Callable[[Sides, Rows], Sides], f0: Sides, rows: Rows) -> Sides:
+    def forward(self, graph: Callable[[Sides, Rows], Sides], f0: Sides, rows: Rows) -> list[Vectors]:
+        """For each side the three parts, which are cheaper to join after pooling."""
         left, right = (
             self.joined(self.first(message), own) for message, own in zip(graph(f0, ALL), f0, strict=True)
         )
         # W₂ comes before A, since it halves the width.
         messages = graph((left @ self.second.weight.T, right @ self.second.weight.T), rows)
-        left, right = (
-            torch.cat(
-                [zeroth, normalise(first), normalise(self.joined(message + self.second.bias, first))], 1
-            )
+        return [
+            (zeroth, normalise(first), normalise(self.joined(message + self.second.bias, first)))
             for zeroth, first, message in zip(
                 take_sides(f0, rows), take_sides((left, right), rows), messages, strict=True
             )
-        )
-        return left, right
+        ]
 
 
 class BGCN(GraphBackbone[Graphs]):
@@ -106,8 +104,9 @@ class BGCN(GraphBackbone[Graphs]):
         mean_of_items, reached = graphs.mean_of_items.reach(rows[1])
         users_i, items = self.item_level(graphs.user_item, (self.users, self.items), (rows[0], reached))
         users_b, bundles_b = self.bundle_level(graphs.user_bundle, (self.users, self.bundles), rows)
-        bundles_i = self.tap("item_level_bundles", normalise(mean_of_items @ items), rows[1])
-        return (users_i, users_b), (bundles_i, bundles_b)
+        pooled = normalise(torch.cat([mean_of_items(part) for part in items], 1))
+        bundles_i = self.tap("item_level_bundles", pooled, rows[1])
+        return (torch.cat(users_i, 1), torch.cat(users_b, 1)), (bundles_i, torch.cat(bundles_b, 1))
 
     def loss(self, batch: Pairs) -> Tensor:
         return penalised_bpr(

@@ -13,7 +13,7 @@ from bundlebench.nn import (
     Sparse,
     TrainingOptions,
     bpr,
-    normalise,
+    layer_sum,
     padded,
     pair_scores,
     take,
@@ -118,7 +118,7 @@ class BundleGT(GraphBackbone[Graphs]):
     def encode(self, graphs: Graphs, rows: Rows = ALL) -> tuple[Vectors, Vectors]:
         x, z, alpha = graphs.user_bundle, graphs.bundle_item, self.options.attention_share
         users_cf, items_cf = (
-            sum(map(normalise, layers[1:]) if self.options.normalised_feedback else layers[1:], layers[0])
+            layer_sum(layers) if self.options.normalised_feedback else sum(layers[1:], layers[0])
             for layers in graphs.user_item.layers((self.users, self.items), FEEDBACK_LAYERS)
         )
         state: tuple[Tensor, Tensor, Tensor] = self.users, self.bundles, self.items

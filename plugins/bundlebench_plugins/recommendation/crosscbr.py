@@ -15,7 +15,7 @@ from bundlebench.nn import (
     TrainingOptions,
     bpr,
     info_nce,
-    normalise,
+    layer_sum,
     pair_scores,
     take,
 )
@@ -38,11 +38,6 @@ class Graphs(NamedTuple):
     user_bundle: Bipartite
     user_item: Bipartite
     mean_of_items: Sparse
-
-
-def summed(layers: list[Tensor]) -> Tensor:
-    """F₀ + Σ n(F_l)."""
-    return sum(map(normalise, layers[1:]), layers[0])
 
 
 class CrossCBR(GraphBackbone[Graphs]):
@@ -115,13 +110,15 @@ class CrossCBR(GraphBackbone[Graphs]):
 
     def encode(self, graphs: Graphs, rows: Rows = ALL) -> tuple[Vectors, Vectors]:
         users, bundles = rows
-        mean_of_items, items = graphs.mean_of_items.reach(bundles)
+        mean_of_items, items = graphs.mean_of_items.reach(bundles, limit=0.5)
         depth = self.options.layers
         users_i, items_i = map(
-            summed, graphs.user_item.layers((self.users, self.items), depth, (users, items))
+            layer_sum, graphs.user_item.layers((self.users, self.items), depth, (users, items))
         )
-        users_b, bundles_b = map(summed, graphs.user_bundle.layers((self.users, self.bundles), depth, rows))
-        bundles_i = self.tap("item_level_bundles", mean_of_items @ items_i, bundles)
+        users_b, bundles_b = map(
+            layer_sum, graphs.user_bundle.layers((self.users, self.bundles), depth, rows)
+        )
+        bundles_i = self.tap("item_level_bundles", mean_of_items(items_i), bundles)
         return (users_i, users_b), (bundles_i, bundles_b)
 
     def loss(self, batch: Pairs) -> Tensor:

@@ -8,7 +8,7 @@ from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
 from bundlebench.interfaces import View
-from bundlebench.nn import Bipartite, Rows, Sides, Sparse, TrainingOptions, normalise, uniform_integers
+from bundlebench.nn import Bipartite, Rows, Sides, Sparse, TrainingOptions, layer_sum, uniform_integers
 from bundlebench_plugins.recommendation.base import GraphBackbone, relations
 
 Three = tuple[NonNegativeFloat, NonNegativeFloat, NonNegativeFloat]
@@ -48,22 +48,15 @@ class ThreeViews(GraphBackbone[Graphs]):
         if not self.training or size == 0:
             return vectors
         with torch.no_grad():
-            uniform = uniform_integers(vectors).float().add_(2**15 + 0.5)
-            scale = size / torch.linalg.vector_norm(uniform, dim=1, keepdim=True)
-            uniform *= vectors.sign()
-        return vectors.addcmul_(uniform, scale)
+            noise = uniform_integers(vectors).float().copysign_(vectors)
+            # A node without edges has a zero vector, whose sign is 0.
+            scale = size * vectors[:, :1].sign().abs() / torch.linalg.vector_norm(noise, dim=1, keepdim=True)
+        return vectors.addcmul_(noise, scale)
 
     def propagate(self, graph: Bipartite, sides: Sides, rows: Rows, weights: Three, noise: float) -> Sides:
         """w₀F₀ + w₁n(F₁) + w₂n(F₂), where F_l is A F_{l−1} with noise."""
-
-        def mixed(layers: list[Tensor]) -> Tensor:
-            total = layers[0] * weights[0]
-            for layer, weight in zip(layers[1:], weights[1:], strict=False):
-                total = total + normalise(layer, weight) if weight else total
-            return total
-
         left, right = graph.layers(sides, 2 if weights[2] else 1, rows, partial(self.noised, size=noise))
-        return mixed(left), mixed(right)
+        return layer_sum(left, weights), layer_sum(right, weights)
 
     def user_bundle_view(self, graphs: Graphs, rows: Rows) -> Sides:
         weights, noise = self.options.user_bundle_layers, self.options.noise[0]
@@ -75,11 +68,11 @@ class ThreeViews(GraphBackbone[Graphs]):
         users, items = self.propagate(
             graphs.user_item, (self.users, self.items), (rows[0], reached), weights, noise[1]
         )
-        return users, self.tap("item_level_bundles", self.noised(mean @ items, noise[2]), rows[1])
+        return users, self.tap("item_level_bundles", self.noised(mean(items), noise[2]), rows[1])
 
     def bundle_item_view(self, graphs: Graphs, rows: Rows) -> Sides:
         weights, noise = self.options.bundle_item_layers, self.options.noise
         mean, reached = graphs.mean_of_users_items.reach(rows[0])
         sides = self.bundles, self.items
         bundles, items = self.propagate(graphs.bundle_item, sides, (rows[1], reached), weights, noise[2])
-        return self.noised(mean @ items, noise[1]), bundles
+        return self.noised(mean(items), noise[1]), bundles
