@@ -88,7 +88,7 @@ def _task(its: Sequence[Table], show: Callable[[str, str, Chart], str]) -> Itera
             if table.superseded
             else condition_chart(table, styles),
             ("-cost", "Recall@20 against training time"): cost_chart(table, styles)
-            if table is its[0]
+            if table.record.scenario == its[0].record.scenario and not table.superseded
             else None,
         }
         yield f'### <a id="{_slug(table)}"></a>{escape(table.title)}'

@@ -177,7 +177,7 @@ def tables(records: Iterable[Record]) -> list[Table]:
         record = table.record
         # The plain test, whose headline is `all`, comes before the scenarios that vary something.
         scenario = record.headline != "all", record.scenario.name
-        main = record.dataset.name, record.task != "recommendation", table.superseded, bool(table.labels)
+        main = record.dataset.name, record.task != "recommendation", table.superseded
         return *main, *scenario, table.labels
 
     found = []
