@@ -23,7 +23,7 @@ class Comparison:
     @property
     def title(self) -> str:
         """The enhancer, and the control if it is compared with one."""
-        control = f" against {self.against.record.enhancer}" if self.against.record.enhancers else ""
+        control = f" vs {self.against.record.enhancer}" if self.against.record.enhancers else ""
         return self.row.record.enhancer + control
 
 

@@ -131,7 +131,12 @@ def _fill(axes: "Axes", panel: Panel) -> dict[str, "Line2D"]:
     axes.set_title(one_line(panel.title), y=1)
     axes.set(xlabel=one_line(panel.x_label), ylabel=one_line(panel.y_label))
     middle = (len(panel.series) - 1) / 2
-    return {each.name: _plot(axes, each, spread * (n - middle)) for n, each in enumerate(panel.series)}
+    lines = {each.name: _plot(axes, each, spread * (n - middle)) for n, each in enumerate(panel.series)}
+    if not panel.zero_line:
+        # An interval may reach below zero, where no score lies.
+        bottom, top = axes.get_ylim()
+        axes.set_ylim(max(bottom, -0.04 * top), top)
+    return lines
 
 
 def _draw(panels: list[Panel]) -> str:

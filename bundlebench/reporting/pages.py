@@ -26,7 +26,7 @@ interval covers the variation of both seeds and queries.
 unclear though its own interval excludes zero. Unclear does not mean no effect. One seed gives no verdict.
 - Rows with changed or tuned options, or from an earlier form of a plugin, are labelled and not ranked. Runs \
 with an epoch cap or on other data have their own tables.
-- **Training** is the time of one fit, and **MiB** its peak memory. In figures, bars are 95% intervals, \
+- **Time** is one fit's training, and **MiB** its peak memory. In figures, bars are 95% intervals, \
 hollow points have no clear verdict, and dashed methods train without epochs.
 - `bundlebench results` gives every metric and condition, and with `--gains` every comparison."""
 

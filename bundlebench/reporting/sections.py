@@ -87,11 +87,12 @@ def _scores(table: Table, rows: Sequence[Row], ranking: bool) -> str:
             "#": str(rank or "–"),
             "Method": link(table, row) + _small(row.labels),
             "Recall@20": f"**{scores[0]}**" if rank == 1 else scores[0],
-            "NDCG@20": scores[1],
+            # The page has room for this interval or for the parts of recall.
+            "NDCG@20": scores[1].partition(" ")[0] if parts else scores[1],
             escape(" / ".join(parts).capitalize()): " / ".join(f"{s.mean:.3f}" if s else "–" for s in split),
             "Gap": behind or "",
             "Seeds": str(len(row.records)),
-            "Training": "–" if row.record.submitted else _duration(row.train_seconds),
+            "Time": "–" if row.record.submitted else _duration(row.train_seconds),
             "MiB": "–" if row.record.submitted else f"{row.peak_mib:,.0f}",
         }
 
