@@ -1,0 +1,19 @@
+name: Set up
+description: Python, and a pip that takes the CPU build of torch, which is far smaller.
+inputs:
+  python:
+    description: The Python version.
+    default: "3.11"
+runs:
+  using: composite
+  steps:
+    - uses: actions/setup-python@v5
+      with:
+        python-version: ${{ inputs.python }}
+        cache: pip
+        cache-dependency-path: |
+          pyproject.toml
+          constraints.txt
+    - shell: bash
+      run: |
+        echo "PIP_EXTRA_INDEX_URL=https://download.pytorch.org/whl/cpu" >> "$GITHUB_ENV"
