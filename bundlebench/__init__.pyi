@@ -10,4 +10,7 @@ from .reporting.formats import render as render
 from .reporting.results import results as results
 from .running.catalogue import list_plugins as list_plugins
 from .running.catalogue import show as show
+from .running.exporting import export as export
 from .running.runner import run as run
+from .running.submissions import score as score
+from .scaffold import new_plugin as new_plugin

@@ -22,20 +22,26 @@ def ndcg(ranking: Ranking) -> Array:
     return np.asarray(np.einsum("qk,k->q", ranking.hits, discounts) / ideal)
 
 
-def rank_holdout(scorer: Scorer, holdout: Holdout, view: View, k: int) -> Ranking:
+def rank_holdout(scorer: Scorer, holdout: Holdout, view: View, k: int, floor: float = -np.inf) -> Ranking:
     """The ranking of a holdout in which every query has a target."""
-    top, _ = rank(scorer, holdout.queries, k)
+    top, scores = rank(scorer, holdout.queries, k)
+    top[scores <= floor] = -1
     rows = np.repeat(np.arange(len(top)), k)
     found = holdout.targets[rows, top.clip(0).ravel()].reshape(top.shape)
     return Ranking(top, (found > 0) & (top >= 0), holdout.targets, view)
 
 
-def measure(scorer: Scorer, holdout: Holdout, view: View, metrics: Sequence[Metric]) -> dict[str, Array]:
-    """Every metric at each of its cut-offs, for each query of `holdout.answerable`."""
+def measure(
+    scorer: Scorer, holdout: Holdout, view: View, metrics: Sequence[Metric], floor: float = -np.inf
+) -> dict[str, Array]:
+    """Every metric at each of its cut-offs, for each query of `holdout.answerable`.
+
+    A candidate that scores no more than `floor` is not ranked.
+    """
     holdout = holdout.answerable
     if not len(holdout):
         return {}
-    ranking = rank_holdout(scorer, holdout, view, max(k for metric in metrics for k in metric.cutoffs))
+    ranking = rank_holdout(scorer, holdout, view, max(k for metric in metrics for k in metric.cutoffs), floor)
     values = {}
     for metric in metrics:
         targets = deepcopy(ranking.targets)

@@ -152,7 +152,7 @@ def make_record(
     return Record(
         key=trial.key,
         protocol=PROTOCOL,
-        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        created=datetime.now(UTC).isoformat(timespec="microseconds"),
         dataset=setting.dataset,
         task=setting.task,
         scenario=setting.scenario.part(),

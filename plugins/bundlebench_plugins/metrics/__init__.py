@@ -67,8 +67,9 @@ class TailShare(Metric):
         by_feedback = view.task == "construction" and view.user_item.nnz
         popularity = column_counts(view.user_item if by_feedback else view.examples)
         tail = popularity <= np.quantile(popularity, 0.3, method="inverted_cdf")
-        # The appended entry answers for the padding, −1.
-        return np.asarray(np.append(tail, False)[ranking.top].sum(1) / (ranking.top >= 0).sum(1))
+        # The appended entry answers for the padding, −1. 0/0 leaves out a query with an empty ranking.
+        with np.errstate(invalid="ignore"):
+            return np.asarray(np.append(tail, False)[ranking.top].sum(1) / (ranking.top >= 0).sum(1))
 
 
 class RecallSeen(Metric):

@@ -1,0 +1,146 @@
+"""Scores rankings that were made elsewhere, with the evaluator of every other method."""
+
+import sys
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csr_array
+
+from bundlebench import data as datasets
+from bundlebench import registry
+from bundlebench.errors import DataError, UsageError
+from bundlebench.evaluation import measure
+from bundlebench.interfaces import Backbone, Data, Matrix, Options, Scorer, Task, row_counts
+from bundlebench.reporting.boards import summary, write_boards
+from bundlebench.reporting.records import Record, write_record
+from bundlebench.reporting.results import results_frame
+from bundlebench.running.choice import Choice
+from bundlebench.running.exporting import ROLES, ids_of, settings_of
+from bundlebench.running.fitting import Bench, Facts
+from bundlebench.running.identity import revision
+from bundlebench.running.model import Recipe
+from bundlebench.running.setting import Setting
+from bundlebench.running.trial import Tally, Trial, make_record
+from bundlebench.storage import digest
+
+REQUIRED, OPTIONAL = ("query", "candidate", "score"), ("condition",)
+
+
+def _scores(table: datasets.Table) -> pd.Series:
+    texts = table.frame["score"]
+    # A comma is a decimal mark if no score has a point and it cannot be a mark of thousands.
+    commas = texts[texts.str.contains(",")]
+    if not commas.str.fullmatch(r"-?[1-9]\d{0,2},\d{3}").all() and not texts.str.contains(r"\.").any():
+        texts = texts.str.replace(",", ".")
+    scores = pd.to_numeric(texts, errors="coerce").astype(float)
+    table.refuse(~np.isfinite(scores), "score", "the score {} is not a finite number")
+    return scores
+
+
+def _numbered(table: datasets.Table, data: Data, task: Task) -> pd.DataFrame:
+    """The table's queries and candidates as internal ids."""
+    numbers = pd.DataFrame(index=table.frame.index)
+    for column, role in zip(("query", "candidate"), ROLES[task], strict=True):
+        numbers[column] = pd.Index(ids_of(data, role)).get_indexer(table.frame[column])
+        table.refuse(numbers[column] < 0, column, f"the {column} {{}} is no {role} of this dataset")
+    return numbers
+
+
+def _recognise(table: datasets.Table, data: Data, tasks: list[Task]) -> tuple[Task, pd.DataFrame]:
+    """The one task whose ids the table holds."""
+    fitting, faults = [], []
+    for task in tasks:
+        try:
+            fitting.append((task, _numbered(table, data, task)))
+        except DataError as fault:
+            faults.append(f"As {task}: {fault}" if len(tasks) > 1 else str(fault))
+    if not fitting:
+        raise DataError("\n".join(faults))
+    if len(fitting) > 1:
+        raise UsageError(f"The ids in {table.path} suit both tasks. Choose one with --task.")
+    return fitting[0]
+
+
+def _conditions(table: datasets.Table, names: list[str]) -> pd.Series | str:
+    if "condition" in table.frame:
+        given = table.frame["condition"]
+        table.refuse(~given.isin(names), "condition", f"the condition {{}} is not one of {', '.join(names)}")
+        return given
+    if len(names) > 1:
+        raise DataError(f"{table.path} needs a column 'condition' that holds one of {', '.join(names)}.")
+    return names[0]
+
+
+def _ranks(rows: pd.DataFrame, shape: tuple[int, int]) -> Matrix:
+    """The scores' ranks from 1, so that a candidate that is not listed is below them all, at 0."""
+    return csr_array((rows["score"].rank(method="dense"), (rows["query"], rows["candidate"])), shape=shape)
+
+
+def _scorer(ranks: Matrix) -> Scorer:
+    return lambda queries: ranks[queries.ids].toarray()
+
+
+def _record(name: str, seed: int, setting: Setting, ranks: Mapping[str, Matrix]) -> Record:
+    kinds = {m: revision(m) for m in registry.plugins("metric").values() if setting.task in m.tasks}
+    metrics, tally, started = [metric() for metric in kinds], Tally(), time.perf_counter()
+    for fold in setting.folds:
+        for test in fold.conditions:
+            tally.add(test, measure(_scorer(ranks[test.name]), test.holdout, test.view, metrics, floor=0))
+    tally.seconds = time.perf_counter() - started
+    plugin = type("Submission", (Backbone,), {"name": name, "__doc__": "Rankings from a file."})
+    trial = Trial(setting.key, Recipe(Choice(plugin, Options(), "submitted"), seed=seed), kinds)
+    record = make_record(trial, setting, tally, [Facts({}, 0, None, 0, 0)] * len(setting.folds), 0, Bench())
+    content = [[matrix.indptr, matrix.indices, matrix.data] for matrix in ranks.values()]
+    return record.model_copy(update={"submitted": True, "key": digest(trial.key, content)})
+
+
+def score(
+    rankings: Path | str,
+    dataset: Any,
+    name: str,
+    *,
+    task: str | None = None,
+    scenario: Any = "standard",
+    seed: int = 0,
+    columns: Mapping[str, str] | None = None,
+    out: Path | str = "leaderboards",
+    data_dir: Path | str | None = None,
+) -> pd.DataFrame:
+    """Evaluate a table of `query, candidate, score`, put it on the board, and return its results.
+
+    Only the candidates that it lists are ranked, so a query that it lacks scores 0.
+    """
+    if not name.strip() or name in registry.plugins("backbone"):
+        raise UsageError(f"A submission needs a name of its own, and '{name}' is blank or a backbone's.")
+    own = {role: header for role, header in (columns or {}).items() if role in REQUIRED + OPTIONAL}
+    others = {role: header for role, header in (columns or {}).items() if role not in own}
+    table = datasets.open_table(Path(rankings), REQUIRED, OPTIONAL, own)
+    if table.frame.empty:
+        raise DataError(f"{table.path} has a header and no rows.")
+    scores = _scores(table)
+    data = datasets.load(dataset, Path(data_dir) if data_dir else None, others)
+    settings = settings_of(data, task, scenario)
+    task, rows = _recognise(table, data, list(settings))
+    tests = [test for fold in settings[task].folds for test in fold.conditions]
+    names = list(dict.fromkeys(test.name for test in tests))
+    rows = rows.assign(condition=_conditions(table, names), score=scores).drop_duplicates()
+    repeated = rows.duplicated(["condition", "query", "candidate"])
+    table.refuse(repeated, "candidate", "the query has another score for the candidate {} on an earlier line")
+
+    queries, candidates = (len(ids_of(data, role)) for role in ROLES[task])
+    ranks = {each: _ranks(rows[rows["condition"] == each], (queries, candidates)) for each in names}
+    listed = np.concatenate([row_counts(ranks[t.name])[t.holdout.answerable.queries.ids] for t in tests])
+    if not listed.any():
+        raise DataError(f"{table.path} ranks none of the test queries, which `data export` lists.")
+    if not listed.all():
+        print(
+            f"{np.sum(listed == 0):,} of {len(listed):,} queries are missing, and score 0.", file=sys.stderr
+        )
+    record = _record(name, seed, settings[task], ranks)
+    write_record(Path(out), record)
+    print(summary([record]), *(f"Board: {path}" for path in write_boards(Path(out), [data.name])), sep="\n")
+    return results_frame([record])

@@ -1,0 +1,121 @@
+"""Plugins from other packages, installed by pip into a scratch folder."""
+
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+import bundlebench
+from bundlebench import interfaces, nn, registry
+from bundlebench.cli import app
+from bundlebench.reporting import figures
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.fixture
+def install(tmp_path, monkeypatch):
+    site = tmp_path / "site"
+
+    def install(package):
+        pip = [
+            sys.executable,
+            "-m",
+            "pip",
+            "install",
+            "-q",
+            "--no-index",
+            "--no-deps",
+            "--no-build-isolation",
+        ]
+        subprocess.run([*pip, "--target", site, package], check=True)
+        monkeypatch.syspath_prepend(site)
+        registry.entries.cache_clear()
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(figures, "_draw", lambda panels: "<svg/>")
+    yield install
+    registry.entries.cache_clear()
+
+
+def command(line):
+    outcome = CliRunner().invoke(app, shlex.split(line)[1:], catch_exceptions=False)
+    assert outcome.exit_code == 0, outcome.output
+    return outcome.stdout
+
+
+def test_installing_the_example_adds_its_rows_and_trains_nothing_else(install, tmp_path, monkeypatch):
+    built_in = registry.plugins
+
+    def without_slow_backbones(kind):
+        found = built_in(kind).items()
+        return {name: p for name, p in found if kind != "backbone" or name in ("popularity", "example")}
+
+    def stored():
+        return {
+            path: path.stat().st_mtime_ns
+            for path in tmp_path.rglob("*")
+            if path.suffix in (".json", ".safetensors")
+        }
+
+    monkeypatch.setattr(registry, "plugins", without_slow_backbones)
+    bundlebench.run(all=True, epochs=1, task="recommendation")
+    before = stored()
+    install(shutil.copytree(ROOT / "plugins/example", tmp_path / "example"))
+    frame = bundlebench.run(all=True, epochs=1, task="recommendation")
+    assert before and before.items() < stored().items()
+    assert set(frame[frame.backbone == "example"].enhancer) == {"none", "rdiffbr", "shrink", "jitter"}
+    assert "light-users" in set(frame.scenario) and set(frame.dataset) == {"demo", "clubs"}
+
+    commands = re.findall(r"```sh\n(.*)", (tmp_path / "leaderboards/clubs/runs.md").read_text("utf-8"))
+    assert "True" in command(next(line for line in commands if "rdiffbr" in line))
+
+
+def test_the_tutorial_leads_to_rows_on_a_board(install, monkeypatch):
+    names = {"__name__": "__main__"}
+    for language, block in re.findall(
+        r"```(\w+)\n(.*?)```", (ROOT / "docs/tutorial.md").read_text("utf-8"), re.S
+    ):
+        if language == "python":
+            exec(compile(block, "tutorial", "exec", dont_inherit=True), names)
+            continue
+        for line in block.splitlines():
+            match line.split():
+                case ["cd", folder]:
+                    monkeypatch.chdir(folder)
+                case ["pip", "install", *_, package]:
+                    install(package)
+                case ["pytest"]:
+                    subprocess.run([sys.executable, "-m", "pytest", "-q"], check=True)
+                case [program, *_]:
+                    assert program == "bundlebench"
+                    command(line)
+    assert set(names["results"].query("backbone == 'walk'").variant) == {"", "walk.damping=1.0"}
+    gains = bundlebench.results(gains=True, backbone="my-method")
+    assert set(gains.enhancer) == {"rdiffbr", "shrink", "unit-length"} and gains.verdict.notna().all()
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("used", "not empty"), ("CrossCBR", "taken"), ("plugins", "taken"), ("模型", "ASCII")],
+)
+def test_new_plugin_refuses_what_would_not_work(tmp_path, name, message):
+    (tmp_path / "used").mkdir()
+    (tmp_path / "used/README.md").write_text("mine")
+    with pytest.raises(bundlebench.UsageError, match=message):
+        bundlebench.new_plugin(tmp_path / name)
+    assert [path.read_text() for path in tmp_path.rglob("*") if path.is_file()] == ["mine"]
+
+
+def test_the_reference_names_every_member_hook_and_tap():
+    page = (ROOT / "docs/interfaces.md").read_text("utf-8")
+    kinds = [getattr(interfaces, kind.capitalize()) for kind in registry.HOOKS]
+    classes = [*kinds, interfaces.Plugin, interfaces.View, interfaces.Context, nn.NeuralBackbone]
+    members = {name for each in classes for name in [*vars(each), *each.__annotations__] if name[0] != "_"}
+    wanted = members - {"kind"} | {*interfaces.TAPS, *registry.HOOKS.values()}
+    assert {name for name in wanted if not re.search(rf"`{name}[`(]", page)} == set()
