@@ -1,11 +1,13 @@
 """A scenario says what a model trains on, and under which conditions it is tested."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar
 
 from bundlebench.interfaces.plugin import Plugin
-from bundlebench.interfaces.view import Holdout, Split, View
+from bundlebench.interfaces.view import Array, Holdout, Split, View
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +29,8 @@ class Scenario(Plugin, ABC):
     kind = "scenario"
     headline: ClassVar[str] = "all"
     """The condition by which boards rank."""
+    listed_items: Callable[[Path], Array]
+    """Set by the harness. Gives the internal ids of the items in a user's table."""
 
     def __init__(self, options: Any) -> None:
         self.options = options

@@ -30,8 +30,8 @@ class Experiment(BaseModel):
     options: dict[str, dict[str, Any]] = {}
     """By plugin, then by option. A list of values is a sweep."""
     columns: dict[str, str] = {}
-    tuning_trials: NonNegativeInt = 0
-    """The budget of the search that chose `options`, for the board."""
+    tuning_trials: dict[str, NonNegativeInt] = {}
+    """By plugin, the budget of the search that chose its options. Boards show it."""
 
     @classmethod
     def checked(cls, **values: Any) -> Self:

@@ -138,8 +138,9 @@ class _Planner:
             recipe = Recipe(
                 backbone, enhancers, seed, None if backbone.plugin.baseline else self.experiment.epochs
             )
-            tuned = any(choice.changed for choice in (backbone, *enhancers))
-            trial = Trial(setting.key, recipe, metrics, self.experiment.tuning_trials if tuned else 0)
+            budgets = self.experiment.tuning_trials
+            tuned = sum(budgets.get(choice.name, 0) for choice in (backbone, *enhancers) if choice.changed)
+            trial = Trial(setting.key, recipe, metrics, tuned)
             self.plan.trials[trial.key] = trial
 
 

@@ -7,6 +7,7 @@ from functools import cached_property
 from bundlebench.interfaces import Condition, Data, Holdout, Task, View
 from bundlebench.reporting.records import DatasetPart
 from bundlebench.running.choice import Choice
+from bundlebench.running.ids import Ids, mapped_columns
 from bundlebench.storage import digest
 
 
@@ -40,6 +41,7 @@ class Setting:
             notes=list(data.notes.get(task, ())),
         )
         plugin = scenario.plugin(scenario.options)
+        plugin.listed_items = lambda path: Ids("item", data.items).listed(path, mapped_columns(data))
         folds = [
             Fold(plugin.training_view(own.train), split.valid, plugin.conditions(own))
             for split, own in zip(splits, deepcopy(splits), strict=True)

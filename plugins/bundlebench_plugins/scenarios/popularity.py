@@ -1,9 +1,12 @@
 """Test bundles cut again by their items' popularity. All four scenarios share the standard fit."""
 
+import hashlib
+import re
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from bundlebench.interfaces import (
     Array,
@@ -47,6 +50,19 @@ class PopularityOptions(Options):
     """The share of the items that counts as popular, and as long tail."""
     strict: bool = False
     """Leave out every bundle that has any other item, rather than only those items."""
+    tail: str | None = None
+    """A table with an `item` column. These items are the long tail, and `ratios` sizes only the head."""
+
+    @field_validator("tail", mode="before")
+    @classmethod
+    def _with_hash(cls, tail: Any) -> str | None:
+        """`FILE#hash`, so that results on an edited list are never ranked with the earlier ones."""
+        if tail is None:
+            return None
+        path = Path(re.sub(r"#[0-9a-f]{8}$", "", str(tail))).expanduser()
+        if not path.is_file():
+            raise ValueError("there is no such file")
+        return f"{path}#{hashlib.sha256(path.read_bytes()).hexdigest()[:8]}"
 
 
 class PopularityScenario(Scenario):
@@ -63,14 +79,14 @@ class PopularityScenario(Scenario):
 
     def conditions(self, split: Split) -> list[Condition]:
         reason = f"no test bundle has a {self.query} item and another that is {self.target}"
+        groups = {ratio: head_and_tail(split.train, ratio) for ratio in self.options.ratios}
+        if self.options.tail:
+            listed = self.listed_items(Path(self.options.tail.rpartition("#")[0]))
+            tail = np.isin(np.arange(split.train.items), listed)
+            groups = {ratio: (head & ~tail, tail) for ratio, (head, _) in groups.items()}
         return [
-            Condition(
-                f"ratio={ratio}",
-                split.train,
-                self.recut(split.test, *head_and_tail(split.train, ratio)),
-                reason,
-            )
-            for ratio in dict.fromkeys(self.options.ratios)
+            Condition(f"ratio={ratio}", split.train, self.recut(split.test, *masks), reason)
+            for ratio, masks in groups.items()
         ]
 
     def recut(self, test: Holdout, head: Array, tail: Array) -> Holdout:
