@@ -25,6 +25,13 @@ Device = Annotated[str, Option("--device", help="auto, cpu, cuda or cuda:N.")]
 Threads = Annotated[int | None, Option("--threads", min=1, help="Threads for each fit.")]
 Workers = Annotated[int | None, Option("--workers", min=1, help="Run the fits in so many processes.")]
 Scheduler = Annotated[str | None, Option("--scheduler", metavar="ADDRESS", help="Run on a Dask cluster.")]
+Config = Annotated[Path | None, Option("--config", metavar="FILE.toml", help="Flags override its settings.")]
+# Beside --config, a flag has no default of its own, or it would always override the file.
+ConfigDevice = Annotated[str | None, Option("--device", help="auto (the default), cpu, cuda or cuda:N.")]
+ConfigOut = Annotated[
+    Path | None,
+    Option("--out", help="The folder of records and boards. Default: leaderboards.", file_okay=False),
+]
 
 
 def parse_settings(settings: list[str] | None) -> dict[str, dict[str, Any]]:
@@ -68,17 +75,15 @@ def run(
     baselines: Annotated[
         bool | None, Option(help="Also run the baselines, and each enhancer's control. Default: yes.")
     ] = None,
-    config: Annotated[Path | None, Option(metavar="FILE.toml", help="Flags override its settings.")] = None,
+    config: Config = None,
     column: Columns = None,
-    device: Annotated[str | None, Option(help="auto (the default), cpu, cuda or cuda:N.")] = None,
+    device: ConfigDevice = None,
     threads: Threads = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
     dry_run: Annotated[bool, Option("--dry-run", help="List what would run, and run nothing.")] = False,
     verify: Annotated[bool, Option("--verify", help="Train again and compare with the records.")] = False,
-    out: Annotated[
-        Path | None, Option(help="The folder of records and boards. Default: leaderboards.", file_okay=False)
-    ] = None,
+    out: ConfigOut = None,
     data_dir: DataDir = None,
 ) -> None:
     """Train and evaluate what has no record yet, and write the boards."""

@@ -62,7 +62,7 @@ def check_names(plugin: type[Any], values: Mapping[str, Any]) -> None:
         raise unknown(f"{plugin.name} option", name, known)
 
 
-def _validated(plugin: type[Any], values: Mapping[str, Any]) -> Options:
+def validated(plugin: type[Any], values: Mapping[str, Any]) -> Options:
     check_names(plugin, values)
     try:
         return options_class(plugin)(**values)
@@ -74,8 +74,8 @@ def _validated(plugin: type[Any], values: Mapping[str, Any]) -> Options:
 
 def choose(plugin: type[Any], preset: str | None, view: View, values: Mapping[str, Any] = {}) -> Choice:
     base = plugin.presets[preset] if preset in plugin.presets else plugin.defaults(view)
-    usual = _validated(plugin, base).model_dump(mode="json")
-    options = _validated(plugin, {**base, **values})
+    usual = validated(plugin, base).model_dump(mode="json")
+    options = validated(plugin, {**base, **values})
     changed = {name: value for name, value in options.model_dump(mode="json").items() if value != usual[name]}
     return Choice(plugin, options, revision(plugin), changed)
 

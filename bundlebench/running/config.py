@@ -1,14 +1,19 @@
 """A config file: the arguments of `run`, as TOML."""
 
+import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
+
+import tomlkit
 
 from bundlebench import registry
 from bundlebench.data.delimited import read_text
 from bundlebench.errors import UsageError, unknown
+from bundlebench.reporting.formats import one_line
 from bundlebench.running.experiment import Experiment
+from bundlebench.storage import atomic
 
 COMPUTE = ("device", "threads", "workers", "scheduler")
 FOLDERS = ("out", "data_dir")
@@ -16,10 +21,24 @@ NULL = "null"
 """TOML has no word for an absent value."""
 
 
-def _with_nulls(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: _with_nulls(part) for name, part in value.items()}
-    return list(map(_with_nulls, value)) if isinstance(value, list) else None if value == NULL else value
+def _each(change: Callable[[Any], Any], value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {name: _each(change, part) for name, part in value.items()}
+    return [_each(change, part) for part in value] if isinstance(value, list | tuple) else change(value)
+
+
+def _names_file(value: Any, folder: Path) -> bool:
+    return isinstance(value, str | Path) and "." in str(value) and os.path.isfile(folder / value)  # noqa: PTH113
+
+
+def write_config(path: Path, values: Mapping[str, Any], comment: str) -> None:
+    def written(value: Any) -> Any:
+        return NULL if value is None else str(Path(value).absolute()) if _names_file(value, Path()) else value
+
+    given = {name: value for name, value in values.items() if value is not None}
+    with atomic(path) as partial:
+        text = tomlkit.dumps(given | {"options": _each(written, values["options"])})
+        partial.write_text(f"# {one_line(comment)}\n{text}", "utf-8")
 
 
 def read_config(path: Path) -> dict[str, Any]:
@@ -48,10 +67,15 @@ def read_config(path: Path) -> dict[str, Any]:
         folder = path.parent.absolute() / Path(dataset).expanduser()
         return str(folder) if "/" in dataset or folder.exists() else dataset
 
+    def option(value: Any) -> Any:
+        return (
+            None if value == NULL else str(path.parent / value) if _names_file(value, path.parent) else value
+        )
+
     values |= {name: path.parent / Path(values[name]).expanduser() for name in FOLDERS if name in values}
     return values | {
         "dataset": list(map(located, experiment.dataset)),
-        "options": _with_nulls(experiment.options),
+        "options": _each(option, experiment.options),
     }
 
 
