@@ -16,7 +16,7 @@ def revision(plugin: type[Any]) -> str:
     if vars(plugin).get("revision") is not None:
         return str(plugin.revision)
     bases = [vars(base).get("revision") for base in plugin.__mro__]
-    package = sys.modules[plugin.__module__.partition(".")[0]]
+    package = sys.modules.get(plugin.__module__.partition(".")[0])
     sources = [path for root in getattr(package, "__path__", ()) for path in sorted(Path(root).rglob("*.py"))]
     if sources and "<locals>" not in plugin.__qualname__:
         return digest(bases, plugin.__qualname__, [path.read_text("utf-8") for path in sources])
