@@ -33,3 +33,4 @@ from .view import binary_matrix as binary_matrix
 from .view import column_counts as column_counts
 from .view import keep_entries as keep_entries
 from .view import row_counts as row_counts
+from .view import shuffled_ranks as shuffled_ranks

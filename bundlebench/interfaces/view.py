@@ -1,7 +1,7 @@
 """The data as models and scenarios see it: binary matrices over dense internal ids."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Literal, Self, TypeAlias
 
@@ -38,6 +38,12 @@ def row_counts(matrix: Matrix) -> Array:
 
 def column_counts(matrix: Matrix) -> Array:
     return np.bincount(matrix.indices, minlength=matrix.shape[1])
+
+
+def shuffled_ranks(matrix: Matrix, random: np.random.Generator | np.random.RandomState) -> Array:
+    """For each stored entry, its place in a random order of its row."""
+    rows = np.repeat(np.arange(matrix.shape[0]), row_counts(matrix))
+    return np.asarray(np.lexsort([random.permutation(matrix.nnz), rows]).argsort() - matrix.indptr[rows])
 
 
 def _pattern(matrix: Matrix) -> str:
@@ -96,8 +102,14 @@ class View:
         patterns = [_pattern(matrix) for matrix in self.relations.values()]
         return digest(self.task, patterns, self.texts, self.categories, dict(self.features))
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """Features can be gigabytes, so a copy shares them, read-only."""
+        features = {name: np.broadcast_to(rows, rows.shape) for name, rows in self.features.items()}
+        x, y, z = (matrix.copy() for matrix in self.relations.values())
+        return replace(self, user_bundle=x, user_item=y, bundle_item=z, features=features)
+
     def __getstate__(self) -> dict[str, Any]:
-        # Copies and pickles leave out what is derived.
+        # Pickles leave out what is derived.
         return {part.name: getattr(self, part.name) for part in fields(self)}
 
 

@@ -1,10 +1,12 @@
 """Cosine similarities between sparse rows, for the baselines and the stacker. No whole kernel is formed."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
+import torch
 from scipy.sparse import csr_array
+from torch import Tensor
 
 from bundlebench.interfaces import Array, Matrix, column_counts, row_counts
 from bundlebench.nn import Sparse, inverse_power
@@ -21,11 +23,12 @@ def has_words(texts: Sequence[str] | None) -> bool:
     return any(re.search(r"\w\w", text) for text in texts or ())
 
 
-def tfidf(texts: Sequence[str]) -> Matrix:
-    """A unit row of sublinear TF-IDF weights for each text."""
+def tfidf(texts: Sequence[str], letters: int = 0) -> Matrix:
+    """For each text, unit sublinear TF-IDF weights of its words, or of its runs of so many letters."""
     from sklearn.feature_extraction.text import TfidfVectorizer
 
-    return csr_array(TfidfVectorizer(sublinear_tf=True, dtype=np.float32).fit_transform(texts))
+    terms = {"analyzer": "char_wb", "ngram_range": (letters, letters)} if letters else {}
+    return csr_array(TfidfVectorizer(**terms, sublinear_tf=True, dtype=np.float32).fit_transform(texts))
 
 
 class Cosine:
@@ -47,3 +50,10 @@ class Cosine:
         return (
             self.with_vectors(sets @ self.rows) / np.maximum(row_counts(sets), 1, dtype=np.float32)[:, None]
         )
+
+
+def nearest(similarities: Callable[[Array], Array], rows: int, count: int) -> tuple[Tensor, Tensor]:
+    """Each row's `count` highest similarities, and the rows that they are with."""
+    blocks = np.array_split(np.arange(rows), 1 + rows * rows // 2**23)
+    found = [torch.from_numpy(similarities(ids)).topk(min(count, rows)) for ids in blocks]
+    return torch.cat([best.values for best in found]), torch.cat([best.indices for best in found])

@@ -21,6 +21,7 @@ from bundlebench.interfaces import (
     column_counts,
     keep_entries,
     row_counts,
+    shuffled_ranks,
 )
 from bundlebench_plugins.option_types import Some
 from bundlebench_plugins.sources import DIET
@@ -39,9 +40,7 @@ def head_and_tail(view: View, ratio: float) -> tuple[Array, Array]:
 def halves(sets: Matrix) -> tuple[Matrix, Matrix]:
     """A seeded half of each row, rounded up, and the rest."""
     sizes = row_counts(sets)
-    rows = np.repeat(np.arange(len(sizes)), sizes)
-    rank = np.lexsort([np.random.RandomState(0).permutation(sets.nnz), rows]).argsort() - sets.indptr[rows]
-    first = rank < (sizes[rows] + 1) // 2
+    first = shuffled_ranks(sets, np.random.RandomState(0)) < np.repeat((sizes + 1) // 2, sizes)
     return keep_entries(sets, first), keep_entries(sets, ~first)
 
 

@@ -1,0 +1,85 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose
+from scipy.sparse import csr_array
+from sklearn.preprocessing import normalize
+
+from bundlebench.evaluation import validate
+from bundlebench.interfaces import View
+from bundlebench.testing import fitted, scores_of, toy_split
+from bundlebench_plugins.stacker import construction, recommendation
+from bundlebench_plugins.stacker.stacker import Stacker
+
+
+def features(signals, name):
+    return [values.T.numpy() for signal, values in signals.features if signal == name]
+
+
+def test_recommendation_signals_follow_their_dense_formulas():
+    split = toy_split("recommendation")
+    view = split.train
+    bought = view.user_bundle.toarray()
+    x, y, z = (normalize(m.toarray() * (m.sum(0) + 1) ** -0.25) for m in view.relations.values())
+    k_x, k_y, k_z = (rows @ rows.T for rows in (x, y, normalize(bought @ z)))
+    kernel = (k_x + k_y) / 2 + k_z
+    expected = {
+        "same-bundles": [k_x**3 @ bought],
+        "same-items": [k_y**3 @ bought, k_y @ bought],
+        "similar-bundles": [k_z**3 @ bought],
+        "like-bought": [bought @ z @ z.T],
+        "like-history": [y @ z.T, y @ z.T @ z @ z.T],
+        "neighbours-items": [k_z**3 @ y @ z.T],
+        "spectrum": [kernel @ np.linalg.solve(kernel + 20 * np.eye(60), bought)],
+    }
+    signals = recommendation.Source(view, recommendation.learn(view))(split.test.queries)
+    for name, formulas in expected.items():
+        for found, formula in zip(features(signals, name), formulas, strict=False):
+            unknown = formula * (1 - bought)
+            assert_allclose(found, unknown / abs(unknown).mean(1, keepdims=True), atol=2e-3, err_msg=name)
+
+
+def test_recommendation_lessons_never_see_their_labels_and_cover_each_pair_once():
+    view = toy_split("recommendation").train
+    labelled = np.zeros(view.user_bundle.shape)
+    for source, holdout in recommendation.lessons(view, {}, np.random.default_rng(0)):
+        assert not source.view.user_bundle[holdout.queries.ids].multiply(holdout.targets).nnz
+        labelled[holdout.queries.ids] += holdout.targets.toarray()
+    assert_allclose(labelled, view.user_bundle.toarray())
+
+
+@pytest.mark.parametrize("owners", [True, False])
+def test_construction_lessons_see_neither_copies_of_their_bundle_nor_feedback_that_restates_it(owners):
+    # Ten disjoint bundles, each listed twice, and users whose feedback is exactly their bundle.
+    bundles = csr_array(np.kron(np.tile(np.eye(10), (2, 1)), np.ones(5)).astype("f4"))
+    view = View("construction", csr_array(np.eye(20, dtype="f4") * owners), bundles, bundles)
+    ((source, holdout),) = construction.lessons(view, {}, np.random.default_rng(0))
+    assert not source(holdout.queries).prior.any()
+    assert construction.Source(view, {})(holdout.queries).prior.T[holdout.targets.toarray() > 0].all()
+
+
+@pytest.mark.parametrize(
+    "lacking", [{"texts": None}, {"features": {}}, {"user_item": csr_array((60, 96), dtype="f4")}]
+)
+@pytest.mark.parametrize("task", ["recommendation", "construction"])
+def test_uses_whatever_the_dataset_has(task, lacking):
+    split = toy_split(task)
+    split = replace(split, train=replace(split.train, **lacking))
+    model = fitted(split, Stacker)
+    with model.scoring(model.view) as scorer:
+        assert validate(scorer, split.test, split.train)["recall@20"] > 0.95
+
+
+def test_candidates_off_the_shortlist_rank_below_it_in_the_priors_order():
+    split = toy_split("recommendation")
+    model, queries = fitted(split, Stacker, options={"stacker": {"shortlist": 5}}), split.test.queries
+    unknown = torch.tensor(queries.known.toarray() == 0)
+    prior = recommendation.Source(split.train, model.backbone.learnt)(queries).prior.T.where(
+        unknown, -torch.inf
+    )
+    scores = torch.tensor(scores_of(model, split.train, queries)).where(unknown, -torch.inf)
+    by_prior, by_score = prior.topk(8).indices, scores.topk(8).indices
+    assert torch.equal(by_prior[:, :5].sort().values, by_score[:, :5].sort().values)
+    assert torch.equal(by_prior[:, 5:], by_score[:, 5:])
