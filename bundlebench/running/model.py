@@ -90,8 +90,9 @@ class Model:
         ]
 
     def private(self, view: View) -> View:
-        own = deepcopy(view)
-        return replace(own, features={**own.features, **self.derived})
+        # torch ignores NumPy's read-only flag, so a model gets features of its own too.
+        features = {name: rows.copy() for name, rows in view.features.items()}
+        return replace(deepcopy(view), features={**features, **self.derived})
 
     @contextmanager
     def scoring(self, view: View, phase: Phase = "test") -> Iterator[Scorer]:

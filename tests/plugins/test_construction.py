@@ -241,3 +241,24 @@ def test_lightgcn_is_the_mean_of_three_layers():
     square /= (square.sum(0) * square.sum(1, keepdim=True)).clamp_min(1).sqrt()
     start = torch.cat([net.users, net.items])
     assert_close(torch.cat(net.encode(net.graph)[0]), (start + square @ start + square @ square @ start) / 3)
+
+
+def test_the_sampled_softmax_estimates_the_whole_one():
+    net = model_of("multidae").backbone
+    whole = net.loss(BATCH).item()
+
+    def sampled(count):
+        net.options = net.options.model_copy(update={"sampled_candidates": count})
+        return net.loss(BATCH).item()
+
+    assert sampled(1000) == pytest.approx(whole)
+    assert np.mean([sampled(20) for _ in range(30)]) == pytest.approx(whole, abs=0.03)
+
+
+@pytest.mark.parametrize("enhancer", ["diet", "iid", "pid"])
+def test_enhancers_work_on_sampled_candidates_in_bfloat16(enhancer):
+    plugins = registry.find("backbone", "clhe"), registry.find("enhancer", enhancer)
+    options = {"clhe": {"sampled_candidates": 5, "bfloat16": True, "batch_size": 16}}
+    assert np.isfinite(
+        scores_of(fitted(SPLIT, *plugins, options=options, epochs=1), VIEW, SPLIT.test.queries)
+    ).all()

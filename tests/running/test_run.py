@@ -195,7 +195,8 @@ def test_code_without_a_revision_is_known_by_what_it_does():
     def defined(helper="x + 1", scale=1):
         scope = {"Popularity": Popularity, "SCALE": scale, "__name__": "notebook"}
         exec(
-            f"def helper(x): return {helper}\nclass Mine(Popularity):\n def scorer(self, view): return lambda q: helper(q) * SCALE",
+            f"def helper(x): return {helper}\nclass Mine(Popularity):"
+            "\n def scorer(self, view): return lambda q: helper(q) * SCALE",
             scope,
         )
         return revision(scope["Mine"])

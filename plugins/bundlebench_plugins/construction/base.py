@@ -1,14 +1,26 @@
 """What the construction backbones share. Each adds only how a set of items becomes one vector."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal
 
+import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from bundlebench.data import embed_texts
 from bundlebench.interfaces import Array, Bundles, Context, Queries, Range, Scorer, Sets, Space, View
-from bundlebench.nn import LONGEST_INPUT, NeuralBackbone, layer_sum, normalise, padded, reconstruction, take
+from bundlebench.nn import (
+    LONGEST_INPUT,
+    NeuralBackbone,
+    layer_sum,
+    normalise,
+    padded,
+    places,
+    reconstruction,
+    take,
+)
 from bundlebench_plugins.construction.feedback import feedback_features
 from bundlebench_plugins.construction.tower import ItemFeatures, Tower, TowerOptions
 
@@ -73,8 +85,24 @@ class TwoTowers(NeuralBackbone):
         first, *others = self.views(side, items)
         return layer_sum([first if self.features.modalities else normalise(first), *others])
 
-    def candidates(self) -> Tensor:
-        return self.tap("candidates", self.item_vectors("candidate"))
+    def candidates(self, items: Tensor | None = None) -> Tensor:
+        return self.tap("candidates", self.item_vectors("candidate", items), items)
+
+    def reconstruction(self, queries: Tensor, targets: Sets) -> Tensor:
+        """L_rec: the negative log-likelihood of the bundles' items."""
+        queries, count = self.tap("queries", queries), self.options.sampled_candidates
+        if count is None:
+            return reconstruction(queries, self.candidates(), targets)
+        own = torch.bincount(targets.distinct.ids, minlength=len(self.features.has_feedback)) > 0
+        others = (~own).nonzero().flatten()
+        drawn = others[torch.randperm(len(others), device=self.device)[:count]]
+        items = own.index_fill(0, drawn, True).nonzero().flatten()
+        # Each drawn item stands for its share of all the others, through one more coordinate.
+        correction = ~own[items, None] * math.log(max(1, len(others) / count))
+        candidates = torch.cat([self.candidates(items), correction], 1)
+        return reconstruction(
+            pad(queries, (0, 1), value=1), candidates, Sets(places(items, targets.members), targets.real)
+        )
 
     @abstractmethod
     def encode(self, items: Tensor, sets: Sets) -> Tensor:
@@ -82,7 +110,7 @@ class TwoTowers(NeuralBackbone):
 
     def loss(self, batch: Bundles) -> Tensor:
         queries = self.encode(self.item_vectors("query", batch.inputs.distinct.ids), batch.inputs.local)
-        return reconstruction(self.tap("queries", queries), self.candidates(), batch.targets)
+        return self.reconstruction(queries, batch.targets)
 
     def scorer(self, view: View) -> Scorer:
         items, candidates = self.item_vectors("query"), self.candidates()

@@ -13,7 +13,6 @@ from bundlebench.nn import (
     normalise,
     places,
     random_subsets,
-    reconstruction,
     self_attention,
     take,
 )
@@ -160,7 +159,7 @@ class CLHE(Transformer):
             self.augmented(take(views, own), take(real, own), take(items, own)) for _ in range(2)
         )
         return (
-            reconstruction(self.tap("queries", bundles), self.candidates(), batch.targets)
+            self.reconstruction(bundles, batch.targets)
             + options.item_weight * info_nce(first, second, options.item_temperature)
             + options.bundle_weight * info_nce(bundles, parts, options.bundle_temperature)
         )

@@ -3,7 +3,6 @@ from pydantic import NonNegativeFloat
 from torch import Tensor
 
 from bundlebench.interfaces import Bundles, Sets
-from bundlebench.nn import reconstruction
 from bundlebench_plugins.construction.base import Side, TwoTowers, averaged
 from bundlebench_plugins.construction.tower import TowerOptions
 from bundlebench_plugins.sources import diet_tables
@@ -35,6 +34,6 @@ class MultiVAE(TwoTowers):
     def loss(self, batch: Bundles) -> Tensor:
         items = self.item_vectors("query", batch.inputs.distinct.ids)
         mean, log_variance = averaged(items, batch.inputs.local).chunk(2, 1)
-        queries = self.tap("queries", mean + (log_variance / 2).exp() * torch.randn_like(mean))
+        queries = mean + (log_variance / 2).exp() * torch.randn_like(mean)
         divergence = (mean.square() + log_variance.exp() - 1 - log_variance).sum(1).mean() / 2
-        return reconstruction(queries, self.candidates(), batch.targets) + self.options.kl_weight * divergence
+        return self.reconstruction(queries, batch.targets) + self.options.kl_weight * divergence

@@ -23,6 +23,10 @@ class TowerOptions(TrainingOptions):
     """Use a free vector for each item."""
     feedback: bool = True
     """Use LightGCN vectors from the user-item graph, if there is one."""
+    bfloat16: bool = False
+    """Inexact: train the content MLPs in bfloat16. Quicker only on hardware that has it."""
+    sampled_candidates: PositiveInt | None = None
+    """Inexact: train against the batch's items and so many random others, not the whole catalogue."""
 
     @model_validator(mode="after")
     def _some_view(self) -> Self:
@@ -66,6 +70,7 @@ def _mlp(inputs: int, outputs: int) -> nn.Sequential:
 class Tower(nn.Module):
     def __init__(self, options: TowerOptions, view: View, features: ItemFeatures, width: int) -> None:
         super().__init__()
+        self.half_precision = options.bfloat16
         self.mlps = nn.ModuleDict(
             {name: _mlp(view.features[name].shape[1], width) for name in features.modalities}
         )
@@ -76,10 +81,14 @@ class Tower(nn.Module):
 
     def content(self, features: ItemFeatures, items: Tensor | None) -> Tensor:
         """The mean over modalities of N(MLP(N(x)))."""
-        first, *others = (
-            normalise(mlp(features(name, items)), 1 / len(self.mlps)) for name, mlp in self.mlps.items()
-        )
-        return sum(others, first)
+        mean = None
+        for name, mlp in self.mlps.items():
+            inputs = features(name, items)
+            with torch.autocast(inputs.device.type, torch.bfloat16, self.half_precision and self.training):
+                mapped = mlp(inputs)
+            mean = normalise(mapped.float(), 1 / len(self.mlps), plus=mean)
+        assert mean is not None
+        return mean
 
     def views(self, features: ItemFeatures, items: Tensor | None, content: Tensor | None) -> list[Tensor]:
         """c, v and u, or those that there are. An item without feedback has c as its u, or else zeros."""
