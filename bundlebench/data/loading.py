@@ -44,31 +44,34 @@ def at_hand(data_dir: Path | None = None) -> list[str]:
     return [name for name, plugin in registry.plugins("dataset").items() if plugin.at_hand(folder)]
 
 
+def _folder(path: Path, columns: Mapping[str, str]) -> tuple[type[Dataset], str, None]:
+    from bundlebench.data.folders import folder_dataset
+
+    if not path.exists() and "?" in path.name:
+        name, query = path.name.rsplit("?", 1)
+        path, columns = path.with_name(name), {**dict(parse_qsl(query)), **columns}
+    if path.is_file():
+        raise UsageError(f"{path} is a file. Give the folder that holds the tables.")
+    if not path.is_dir():
+        raise UsageError(f"There is no folder {path}.")
+    path = Path(os.path.normpath(path.absolute()))
+    return folder_dataset(path, columns), f"{path}?{urlencode(columns)}" if columns else str(path), None
+
+
 def resolve(dataset: Choice, columns: Mapping[str, str] | None) -> tuple[type[Dataset], str, str | None]:
     """The dataset's class, a selector that finds it again, and the key of its presets."""
+    if isinstance(dataset, Path) or (isinstance(dataset, str) and dataset != Path(dataset).name):
+        return _folder(Path(dataset).expanduser(), columns or {})
     registered = registry.plugins("dataset")
-    if isinstance(dataset, Path) or (isinstance(dataset, str) and dataset and dataset not in registered):
-        path, mapped = Path(dataset).expanduser(), {}
-        if not path.exists() and "?" in path.name:
-            name, query = path.name.rsplit("?", 1)
-            path, mapped = path.with_name(name), dict(parse_qsl(query))
-        if path.is_dir():
-            from bundlebench.data.folders import folder_dataset
-
-            folder, mapped = Path(os.path.normpath(path.absolute())), {**mapped, **(columns or {})}
-            selector = f"{folder}?{urlencode(mapped)}" if mapped else str(folder)
-            return folder_dataset(folder, mapped), selector, None
-        if path.exists():
-            raise UsageError(f"{dataset} is a file. Give the folder that holds the tables.")
-        if isinstance(dataset, Path) or dataset != path.name:
-            raise UsageError(f"There is no folder {dataset}.")
+    if isinstance(dataset, str) and dataset not in registered:
+        if dataset and Path(dataset).exists():
+            return _folder(Path(dataset), columns or {})
         if ":" in dataset:
             with suppress(ImportError, AttributeError, ValueError):
                 dataset = pkgutil.resolve_name(dataset)
     plugin = registry.find("dataset", dataset)
-    selector = plugin.name
-    if registered.get(plugin.name) is not plugin:
-        selector = f"{plugin.__module__}:{plugin.__qualname__}"
+    named = registered.get(plugin.name) is plugin
+    selector = plugin.name if named else f"{plugin.__module__}:{plugin.__qualname__}"
     return plugin, selector, plugin.name.removesuffix("-published")
 
 

@@ -1,6 +1,5 @@
 """Reads a column of times. Only their order matters, and an ambiguous order is refused."""
 
-import re
 import warnings
 
 import pandas as pd
@@ -16,7 +15,7 @@ def _parse(texts: pd.Series) -> pd.Series:
     """Each way is slower and more lenient than the one before, and gets only what that left."""
     times = pd.Series(pd.NaT, texts.index, "datetime64[us, UTC]")
     texts = texts[texts.str.contains(DATE)]
-    for form in ("ISO8601", None, "mixed"):
+    for form in ("ISO8601", "%Y-%m-%d %I:%M %p", "%Y-%m-%d %I:%M:%S %p", None, "mixed"):
         with warnings.catch_warnings(action="ignore"):
             parsed = pd.to_datetime(texts, format=form, errors="coerce", utc=True)
         times = times.fillna(parsed.dt.as_unit("us"))
@@ -25,20 +24,19 @@ def _parse(texts: pd.Series) -> pd.Series:
 
 
 def _year_first(texts: pd.Series, day_first: bool) -> pd.Series:
-    def rewrite(match: re.Match[str]) -> str:
-        first, second, year = match.groups()
-        month, day = (second, first) if day_first else (first, second)
-        century = "" if len(year) == 4 else "20" if year < "69" else "19"
-        return f"{century}{year}-{month:0>2}-{day:0>2}"
-
-    return texts.str.replace(YEAR_LAST, rewrite, regex=True)
+    # A year of two digits is taken to be this century's.
+    texts = texts.str.replace(YEAR_LAST, r"20\3-\2-\1" if day_first else r"20\3-\1-\2", regex=True)
+    return texts.str.replace(r"^20(\d{4})-", r"\1-", regex=True)
 
 
 def _dates(table: Table, texts: pd.Series) -> pd.Series:
     year_last = texts.str.match(YEAR_LAST)
     if not year_last.any():
         return _parse(texts)
-    parts = texts[year_last].str.extract(YEAR_LAST).astype(int)
+    parts = [
+        texts[year_last].str.replace(YEAR_LAST + "(?s:.*)", part, regex=True).astype(int)
+        for part in (r"\1", r"\2")
+    ]
     day_first, month_first = parts[0] > 12, parts[1] > 12
     if day_first.any() or texts.str.match(r"\d\d?\.").any():
         table.refuse(month_first, "timestamp", f"{{}} has the month first, but others the day. {ADVICE}")
