@@ -77,8 +77,6 @@ def _machines(records: Iterable[Record]) -> str:
 
 def _task(its: Sequence[Table], show: Callable[[str, str, Chart], str]) -> Iterator[str]:
     yield f"## {escape(its[0].record.task.capitalize())}"
-    if notes := its[0].record.dataset.notes:
-        yield "\n".join(f"> - {escape(note)}" for note in notes)
     # A method keeps its colour throughout the task.
     names = dict.fromkeys(row.record.backbone.name for table in its for row in table.rows)
     styles = {name: number for number, name in enumerate(names)}
@@ -108,11 +106,17 @@ def dataset_files(records: Sequence[Record], studies: Sequence[str] = ()) -> dic
     blocks = [f"# {escape(dataset.name)}"]
     if dataset.synthetic:
         blocks.append("This data is synthetic. It shows that the methods run, not which of them is better.")
-    blocks += _overview([table for table in found if not table.superseded], "")
+    by_task = grouped(found, lambda table: table.record.task)
+    notes = [
+        f"> - **{task.capitalize()}.** {escape(n)}"
+        for task, its in by_task.items()
+        for n in its[0].record.dataset.notes
+    ]
+    blocks += ["\n".join(notes), *_overview([table for table in found if not table.superseded], "")]
     if studies:
         links = (f"[{escape(Path(name).stem)}](studies/{quote(name)})" for name in studies)
         blocks.append(f"Studies: {', '.join(links)}.")
-    for its in grouped(found, lambda table: table.record.task).values():
+    for its in by_task.values():
         blocks += _task(its, show)
     files[Path(runs.PAGE)] = _page(runs.runs_page(found))
     return files | {Path(PAGE): _page(filter(None, [*blocks, KEY, _machines(records)]))}
