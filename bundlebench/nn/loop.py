@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+import zipfile
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -75,7 +76,8 @@ def train(backbone: NeuralBackbone, stages: Sequence[Stage], context: Context) -
     added = [optimiser for enhancer in backbone.enhancers if (optimiser := enhancer.optimiser())]
     # A plugin steps the optimisers that it holds as attributes; the loop only saves their state.
     held = [value for module in modules for value in vars(module).values() if isinstance(value, Optimizer)]
-    saved = torch.load(context.checkpoint, map_location="cpu") if context.checkpoint.exists() else None
+    whole_file = zipfile.is_zipfile(context.checkpoint)  # a power cut can leave it short
+    saved = torch.load(context.checkpoint, map_location="cpu") if whole_file else None
     progress = _Progress(**saved["progress"]) if saved else _Progress()
     lengths = [min(stage.epochs, context.epoch_cap or stage.epochs) for stage in stages]
     last_saved = time.monotonic()

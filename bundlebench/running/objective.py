@@ -14,8 +14,8 @@ from bundlebench.running.machine import reproducible
 from bundlebench.running.model import Recipe
 from bundlebench.running.selection import Selected
 from bundlebench.running.setting import Fold, Setting
-from bundlebench.running.single import single_choice, single_recipe, unfit
-from bundlebench.storage import cache_dir, digest
+from bundlebench.running.single import forget_fit, single_choice, single_recipe, unfit
+from bundlebench.storage import digest
 
 METRIC = "recall@20"
 
@@ -98,8 +98,7 @@ class Objective:
             {r.fit_key(self.fold.view, self.fold.valid) for r in rs} for rs in (recipes, kept)
         )
         for key in unwanted - wanted:
-            for path in cache_dir("fits").glob(f"{key}.*"):
-                path.unlink(missing_ok=True)
+            forget_fit(key)
 
 
 def _only_task(plugins: list[type[Any]], experiment: Experiment, data: Data) -> Task:

@@ -13,6 +13,7 @@ from bundlebench.running.experiment import Experiment
 from bundlebench.running.fitting import Bench
 from bundlebench.running.model import Recipe
 from bundlebench.running.plan import misfit
+from bundlebench.storage import cache_dir
 
 
 def single_experiment(
@@ -50,3 +51,8 @@ def unfit(recipe: Recipe, view: View) -> str | None:
     backbone = recipe.backbone
     misfits = (misfit(backbone, enhancer, view) for enhancer in recipe.enhancers)
     return backbone.plugin.skip(backbone.options, view) or next(filter(None, misfits), None)
+
+
+def forget_fit(key: str) -> None:
+    for path in cache_dir("fits").glob(f"{key}.*"):
+        path.unlink(missing_ok=True)

@@ -19,7 +19,7 @@ from bundlebench.running.progress import Bars, console
 from bundlebench.running.ranker import SAMPLE_QUERIES, Ranker, from_arrays, to_arrays
 from bundlebench.running.saving import Manifest, SavedPlugin, SavedTask, check_destination, under, write_model
 from bundlebench.running.selection import Selected, select
-from bundlebench.running.single import single_experiment, single_recipe, unfit
+from bundlebench.running.single import forget_fit, single_experiment, single_recipe, unfit
 from bundlebench.running.suggestions import TrainedModel
 
 DEFAULT_BACKBONE = "stacker"
@@ -76,6 +76,9 @@ def train(
         sample = rankers[name].sample(queries)
         # A GPU draws other random numbers than the CPU that answers.
         if bench.device.type == "cpu" and not Ranker(model, split.train).repeats(sample):
+            forget_fit(
+                model.recipe.fit_key(split.train, split.valid)
+            )  # or the next try would compare two reloads
             raise BundleBenchError(
                 f"{model.recipe.label} ranks otherwise once it is reloaded, so it was not saved. "
                 "Its `state` must give all that it learnt."
@@ -91,6 +94,7 @@ def _recipes(experiment: Experiment, selected: Selected, data: Data) -> dict[Tas
     recipes, reasons, stack = {}, [], selected.stacks[-1]
     for task, (split,) in data.splits.items():
         able = [plugin for plugin in selected.backbones if task in plugin.tasks]
+        able = [plugin for plugin in able if plugin.tasks == (task,)] or able
         if not able or experiment.task not in (None, task):
             continue
         if len(able) > 1:
