@@ -5,6 +5,7 @@ import uuid
 from collections import deque
 from collections.abc import Generator, Sequence
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
+from contextlib import suppress
 from pathlib import Path
 
 from distributed import Client, KilledWorker, Worker, WorkerPlugin, get_worker
@@ -86,4 +87,5 @@ def on_cluster(
             ) from None
         finally:
             if client.status == "running":
-                client.unregister_worker_plugin(delivery.name)
+                with suppress(OSError, ValueError):  # a worker that is leaving cannot answer
+                    client.unregister_worker_plugin(delivery.name)
