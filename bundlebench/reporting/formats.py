@@ -17,7 +17,6 @@ _LATEX = str.maketrans(
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
     | {"|": r"\textbar{}", "<": r"\textless{}", ">": r"\textgreater{}"}
 )
-_FORMULA = re.compile(r"(?!-\d+(\.\d+)?\Z)(\s*[=+\-@]|[\t\r])")
 
 
 def one_line(text: str) -> str:
@@ -52,16 +51,17 @@ def _cells(frame: pd.DataFrame, quote: Callable[[str], str]) -> tuple[list[str],
     return [quote(str(name)) for name in frame.columns], list(zip(*columns, strict=True)), align
 
 
-def _csv(frame: pd.DataFrame) -> str:
-    def defuse(value: object) -> object:
-        # A spreadsheet shows what follows an apostrophe as text.
-        return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+def _defused(texts: pd.Series) -> pd.Series:
+    """A spreadsheet shows what follows an apostrophe as text."""
+    texts = texts.astype("str")
+    formulas = texts.str.match(r"\s*[=+@-]|[\t\r]") & ~texts.str.fullmatch(r"-\d+(\.\d+)?")
+    return texts.mask(formulas, "'" + texts) if formulas.any() else texts
 
-    safe = frame.copy()
-    for name, column in frame.items():
-        if column.dtype.kind == "O" and any(defuse(value) != value for value in column.dropna().unique()):
-            safe[name] = column.map(defuse)
-    return str(safe.rename(columns=defuse).to_csv(index=False, lineterminator="\n")).removesuffix("\n")
+
+def _csv(frame: pd.DataFrame) -> str:
+    safe = frame.apply(lambda column: _defused(column) if column.dtype.kind == "O" else column)
+    header = _defused(frame.columns.to_series()).tolist()
+    return str(safe.to_csv(index=False, header=header, lineterminator="\n")).removesuffix("\n")
 
 
 def _json(frame: pd.DataFrame) -> str:

@@ -41,28 +41,23 @@ def _scores(table: datasets.Table) -> pd.Series:
     return scores
 
 
-def _numbered(table: datasets.Table, data: Data, task: Task) -> pd.DataFrame:
-    """The table's queries and candidates as internal ids."""
-    numbers = pd.DataFrame(index=table.frame.index)
-    for column, role in zip(("query", "candidate"), ROLES[task], strict=True):
-        numbers[column] = pd.Index(ids_of(data, role)).get_indexer(table.frame[column])
-        table.refuse(numbers[column] < 0, column, f"the {column} {{}} is no {role} of this dataset")
-    return numbers
-
-
 def _recognise(table: datasets.Table, data: Data, tasks: list[Task]) -> tuple[Task, pd.DataFrame]:
-    """The one task whose ids the table holds."""
-    fitting, faults = [], []
-    for task in tasks:
-        try:
-            fitting.append((task, _numbered(table, data, task)))
-        except DataError as fault:
-            faults.append(f"As {task}: {fault}" if len(tasks) > 1 else str(fault))
-    if not fitting:
-        raise DataError("\n".join(faults))
-    if len(fitting) > 1:
+    """The one task whose ids the table holds, and its queries and candidates as internal ids."""
+
+    def numbered(column: str, role: str) -> pd.Series:
+        places, distinct = table.frame[column].factorize()
+        return pd.Series(
+            pd.Index(ids_of(data, role)).get_indexer(distinct)[places], table.frame.index, name=column
+        )
+
+    readings = {task: pd.concat(map(numbered, REQUIRED, ROLES[task]), axis=1) for task in tasks}
+    misfits = {task: int((rows < 0).sum(axis=None)) for task, rows in readings.items()}
+    if list(misfits.values()).count(0) > 1:
         raise UsageError(f"The ids in {table.path} suit both tasks. Choose one with --task.")
-    return fitting[0]
+    task = min(misfits, key=misfits.__getitem__)
+    for (column, ids), role in zip(readings[task].items(), ROLES[task], strict=True):
+        table.refuse(ids < 0, column, f"the {column} {{}} is no {role} of this dataset, as {task} needs")
+    return task, readings[task]
 
 
 def _conditions(table: datasets.Table, names: list[str]) -> pd.Series | str:
