@@ -1,5 +1,6 @@
 """Plugins from other packages, installed by pip into a scratch folder."""
 
+import json
 import re
 import shlex
 import shutil
@@ -71,9 +72,24 @@ def test_installing_the_example_adds_its_rows_and_trains_nothing_else(install, t
     assert before and before.items() < stored().items()
     assert set(frame[frame.backbone == "example"].enhancer) == {"none", "rdiffbr", "shrink", "jitter"}
     assert "light-users" in set(frame.scenario) and set(frame.dataset) == {"demo", "clubs"}
+    assert bundlebench.load("clubs").preset == "demo"
 
     commands = re.findall(r"```sh\n(.*)", (tmp_path / "leaderboards/clubs/runs.md").read_text("utf-8"))
     assert "True" in command(next(line for line in commands if "rdiffbr" in line))
+
+
+def test_a_broken_package_or_a_taken_name_stops_no_other_plugin(install, tmp_path):
+    for name, (old, new) in {
+        "broken": ("from pydantic", "from absent"),
+        "rival": ('"rival"', '"knn"'),
+    }.items():
+        (model,) = (path for path in bundlebench.new_plugin(name) if path.name == "backbone.py")
+        model.write_text(model.read_text().replace(old, new))
+        install(tmp_path / name)
+    statuses = {entry["package"]: entry["status"] for entry in json.loads(command("bundlebench list --json"))}
+    assert "No module named 'absent'" in statuses["bundlebench-broken"]
+    assert "taken by bundlebench" in statuses["bundlebench-rival"]
+    assert set(bundlebench.run("demo", "knn").epochs) == {0}
 
 
 def test_the_tutorial_leads_to_rows_on_a_board(install, monkeypatch):

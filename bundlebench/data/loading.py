@@ -72,7 +72,7 @@ def resolve(dataset: Choice, columns: Mapping[str, str] | None) -> tuple[type[Da
     plugin = registry.find("dataset", dataset)
     named = registered.get(plugin.name) is plugin
     selector = plugin.name if named else f"{plugin.__module__}:{plugin.__qualname__}"
-    return plugin, selector, plugin.name.removesuffix("-published")
+    return plugin, selector, plugin.presets_of or plugin.name.removesuffix("-published")
 
 
 def fetch(dataset: Choice, data_dir: Path | None = None) -> list[Path]:

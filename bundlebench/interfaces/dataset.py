@@ -37,6 +37,8 @@ class Dataset(Plugin, ABC):
     synthetic: ClassVar[bool] = False
     sealed: ClassVar[bool] = True
     """Whether feedback that gives held-out labels away is removed."""
+    presets_of: ClassVar[str | None] = None
+    """A similar dataset whose presets the methods are to use here."""
     source: ClassVar[str] = ""
     licence: ClassVar[str] = ""
 

@@ -14,6 +14,7 @@ class Clubs(Dataset):
     name = "clubs"
     tasks = ("recommendation",)
     synthetic = True
+    presets_of = "demo"  # brief training suits data this small
 
     def load(self, data_dir: Path) -> Tables:
         # A real dataset reads files under `data_dir / self.name`, and its `at_hand` says if they are there.
