@@ -30,8 +30,8 @@ Vectors = Sequence[Tensor]
 
 DEMO = {"width": 32, "batch_size": 512, "learning_rate": 0.01, "epochs": 16, "validate_every": 4}
 SPACE: Space = {"learning_rate": Range(1e-4, 1e-2, log=True)}
-BATCH_SIZES_SUIT = 2**15
-"""The released batch sizes are for at least so many training pairs."""
+SMALL = 2**13
+"""With fewer training pairs, the released batches and rates would take thousands of epochs."""
 
 
 def relations(view: View) -> tuple[Sparse, Sparse, Sparse]:
@@ -55,7 +55,6 @@ class DropCountOptions(TrainingOptions):
 
 class GraphBackbone(NeuralBackbone, Generic[Graphs]):
     tasks = ("recommendation",)
-    released_batch_size = 2048
 
     def __init__(self, options: Any, view: View, uniform: bool = False) -> None:
         super().__init__(options, view)
@@ -71,8 +70,16 @@ class GraphBackbone(NeuralBackbone, Generic[Graphs]):
 
     @classmethod
     def defaults(cls, view: View) -> Mapping[str, Any]:
-        share = min(1, view.user_bundle.nnz / BATCH_SIZES_SUIT)
-        return {"batch_size": max(64, round(share * cls.released_batch_size))}
+        if view.user_bundle.nnz >= SMALL:
+            return {}
+        batch_size = max(128, view.user_bundle.nnz // 6)
+        return {
+            "batch_size": batch_size,
+            "learning_rate": 0.01,
+            "epochs": 60,
+            "validate_every": 2,
+            "patience": 10,
+        }
 
     @classmethod
     def taps(cls, options: Any, view: View) -> Mapping[str, int]:

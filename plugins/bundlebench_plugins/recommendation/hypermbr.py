@@ -92,7 +92,6 @@ class HyperMBR(GraphBackbone[Graphs]):
     name, revision = "hypermbr", 1
     paper = "HyperMBR, as released at github.com/WUT-IDEA/bundle-recommendation-survey"
     options: HyperMBROptions
-    released_batch_size = 4096
     presets = {"demo": DEMO | {"negatives": 16}}
     space = {**SPACE, "dropout": Range(0.0, 0.5), "margin": Range(0.1, 4.0)}
     published = (

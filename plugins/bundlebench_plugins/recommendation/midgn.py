@@ -41,7 +41,6 @@ class MIDGN(GraphBackbone[Graphs]):
     name, revision = "midgn", 1
     paper = "Zhao et al., Multi-view Intent Disentangle Graph Networks (arXiv 2202.11425)"
     options: MIDGNOptions
-    released_batch_size = 65536
     presets = {"demo": DEMO | {"batch_size": 4096, "learning_rate": 0.03, "epochs": 40, "validate_every": 10}}
     space = {
         "learning_rate": Range(1e-3, 5e-2, log=True),
