@@ -45,8 +45,8 @@ class Ids:
     """The original ids of users, bundles or items."""
 
     def __init__(self, role: str, names: Iterable[str]) -> None:
-        self.role, self.names = role, np.array(list(names), object)
-        self._numbers = {name: number for number, name in enumerate(self.names)}
+        self._numbers = {name: number for number, name in enumerate(names)}
+        self.role, self.names = role, pd.array(list(self._numbers), "str")
 
     def __len__(self) -> int:
         return len(self.names)
@@ -68,7 +68,9 @@ class Ids:
     def _hint(self, name: str) -> str:
         # An id that is merely near is someone else's, so only another spelling is offered.
         spelling = name.casefold().lstrip("0")
-        if alike := next((known for known in self.names if known.casefold().lstrip("0") == spelling), None):
+        if alike := next(
+            (known for known in self._numbers if known.casefold().lstrip("0") == spelling), None
+        ):
             return f"Did you mean '{alike}'?"
         examples = ", ".join(f"'{known}'" for known in self.names[:2])
         return f"The dataset has {len(self):,} {self.role}s, such as {examples}."

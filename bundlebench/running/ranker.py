@@ -41,7 +41,9 @@ class Ranker:
             for generator, state in self._generators:
                 generator.set_state(state)
             top, scores = rank(
-                lambda block: self._scorer(queries[block.ids])[:, columns],
+                lambda block: self._scorer(queries if len(block) == len(queries) else queries[block.ids])[
+                    :, columns
+                ],
                 shown,
                 min(k, shown.known.shape[1]),
                 max(64, BLOCK_SCORES // excluded.shape[1]),

@@ -29,7 +29,7 @@ class TrainedModel:
         """The headers of the tables that it is given, by role."""
         self._users, self._bundles = Ids("user", manifest.users), Ids("bundle", manifest.bundles)
         self._items = Ids("item", manifest.items)
-        self._titles = np.array(manifest.titles, object) if manifest.titles else None
+        self._titles = pd.array(manifest.titles, "str") if manifest.titles else None
         self._on_offer: Array | None = None
         if "recommendation" in rankers:
             self._bought = to_matrix(within("recommendation/bought", arrays))
@@ -42,8 +42,8 @@ class TrainedModel:
         users = self._customers if user is None else self._users.find(user)
         queries = Queries(users, ranker.view.user_bundle[users])
         rows, ranks, top, scores = _flat(*ranker.top(queries, _count(k), self._bought[users], self._on_offer))
-        names = self._users.names[users[rows]], self._bundles.names[top]
-        return pd.DataFrame({"user": names[0], "rank": ranks, "bundle": names[1], "score": scores})
+        names = self._users.names.take(users[rows]), self._bundles.names.take(top)
+        return _frame({"user": names[0], "rank": ranks, "bundle": names[1], "score": scores})
 
     def with_bundles(self, bundles: Listing) -> Self:
         """The model with today's `bundle, item` table. Bundles that it leaves out are not suggested."""
@@ -73,7 +73,7 @@ class TrainedModel:
         _, ranks, top, scores = _flat(
             *ranker.top(Queries(np.zeros(1, int), known), _count(k), known, allowed)
         )
-        return pd.DataFrame({"rank": ranks, **self._named("item", "title", top), "score": scores})
+        return _frame({"rank": ranks, **self._named("item", "title", top), "score": scores})
 
     def promote(self, items: Listing, k: int = 10, *, ratio: float = 0.3) -> pd.DataFrame:
         """For each slow item, its best partners among the popular `ratio` of the items."""
@@ -86,7 +86,7 @@ class TrainedModel:
         known = binary_matrix(np.arange(len(slow)), slow, (len(slow), len(self._items)))
         rows, ranks, top, scores = _flat(*ranker.top(Queries(slow, known), _count(k), known, popular))
         partners = self._named("partner", "partner_title", top)
-        return pd.DataFrame(
+        return _frame(
             {**self._named("item", "title", slow[rows]), "rank": ranks, **partners, "score": scores}
         )
 
@@ -95,15 +95,15 @@ class TrainedModel:
             raise UsageError(_lacks(task, list(self._rankers)))
         return self._rankers[task]
 
-    def _named(self, column: str, title: str, items: Array) -> dict[str, Array]:
-        return {column: self._items.names[items]} | (
-            {} if self._titles is None else {title: self._titles[items]}
+    def _named(self, column: str, title: str, items: Array) -> dict[str, Any]:
+        return {column: self._items.names.take(items)} | (
+            {} if self._titles is None else {title: self._titles.take(items)}
         )
 
     @cached_property
     def _customers(self) -> Array:
         """The users, less the stand-ins that the dataset made for orders without a customer."""
-        guests = np.array([name.startswith("order ") for name in self._users.names])
+        guests = np.array([name.startswith("order ") for name in self.manifest.users])
         return np.flatnonzero(~guests | (row_counts(self._bought) > 0))
 
     @cached_property
@@ -113,6 +113,10 @@ class TrainedModel:
         users, bundles = column_counts(view.user_item), column_counts(view.bundle_item)
         order = np.lexsort([-bundles, -users])
         return order[(users + bundles)[order] > 0]
+
+
+def _frame(columns: dict[str, Any]) -> pd.DataFrame:
+    return pd.DataFrame(columns, copy=False)  # copying would take as long as scoring a query
 
 
 def _count(k: int) -> int:

@@ -85,8 +85,11 @@ def work(
     with _ONE_AT_A_TIME:
         check(manifest)
         keep_freed_memory()
-        unpacked = {key: pickle.loads(setting) for key, setting in settings.items()}
-        return run_job(pickle.loads(job), unpacked, Bench(choose_device(device), threads, fresh))
+        try:
+            trials, unpacked = pickle.loads(job), {key: pickle.loads(part) for key, part in settings.items()}
+        except ImportError as error:
+            raise UsageError(f"A worker on {socket.gethostname()} lacks what your class uses: {error}.") from None
+        return run_job(trials, unpacked, Bench(choose_device(device), threads, fresh))
 
 
 def lost(job: Job) -> Outcomes:

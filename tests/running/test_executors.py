@@ -1,3 +1,4 @@
+import pickle
 import socket
 import sys
 
@@ -111,6 +112,12 @@ def test_a_worker_that_lacks_a_plugin_or_has_another_protocol_is_refused(monkeyp
     monkeypatch.delattr(sys.modules[Popularity.__module__], "Popularity")
     with pytest.raises(UsageError, match=r"lacks a plugin.*Popularity"):
         workers.check(manifest)
+
+
+def test_a_worker_names_the_module_that_a_users_class_needs():
+    manifest, job = pickle.dumps((workers.PROTOCOL, {})), b"cmy_helpers\nLayer\n."
+    with pytest.raises(UsageError, match="lacks what your class uses: No module named 'my_helpers'"):
+        workers.work(manifest, job, {}, "cpu", 1, False)
 
 
 def test_an_unreachable_scheduler_is_named(tmp_path, monkeypatch):
