@@ -88,7 +88,9 @@ def work(
         try:
             trials, unpacked = pickle.loads(job), {key: pickle.loads(part) for key, part in settings.items()}
         except ImportError as error:
-            raise UsageError(f"A worker on {socket.gethostname()} lacks what your class uses: {error}.") from None
+            raise UsageError(
+                f"A worker on {socket.gethostname()} lacks what your class uses: {error}."
+            ) from None
         return run_job(trials, unpacked, Bench(choose_device(device), threads, fresh))
 
 
