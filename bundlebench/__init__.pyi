@@ -18,3 +18,4 @@ from .running.suggestions import load_model as load_model
 from .running.training import train as train
 from .running.tuning import tune as tune
 from .scaffold import new_plugin as new_plugin
+from .studies.conducting import study as study

@@ -18,6 +18,7 @@ HOOKS = {
     "enhancer": "bundlebench_enhancers",
     "scenario": "bundlebench_scenarios",
     "metric": "bundlebench_metrics",
+    "study": "bundlebench_studies",
 }
 
 

@@ -21,6 +21,7 @@ from .plugin import Range as Range
 from .plugin import Space as Space
 from .scenario import Condition as Condition
 from .scenario import Scenario as Scenario
+from .study import Study as Study
 from .view import TASKS as TASKS
 from .view import Array as Array
 from .view import Holdout as Holdout

@@ -54,6 +54,8 @@ class Backbone(Plugin, ABC):
     """A method without epochs, which runs beside every other backbone so that boards have it."""
     deterministic: ClassVar[bool] = False
     """True if the seed changes nothing, so that all seeds share one fit."""
+    on_request: ClassVar[bool] = False
+    """True if `--all` leaves it out, so that it runs only when named."""
     enhancers: Sequence[Enhancer] = ()
     """Set by the harness."""
 

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from bundlebench.interfaces.enhancer import Enhancer
     from bundlebench.interfaces.metric import Metric
     from bundlebench.interfaces.scenario import Scenario
+    from bundlebench.interfaces.study import Study
 
 hookspec = pluggy.HookspecMarker("bundlebench")
 hookimpl = pluggy.HookimplMarker("bundlebench")
@@ -48,4 +49,10 @@ def bundlebench_scenarios() -> Iterable[type[Scenario]]:
 @hookspec
 def bundlebench_metrics() -> Iterable[type[Metric]]:
     """The metrics that the package supplies. Every trial reports all those of its task."""
+    return ()
+
+
+@hookspec
+def bundlebench_studies() -> Iterable[type[Study]]:
+    """The studies that the package supplies."""
     return ()

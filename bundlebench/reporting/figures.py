@@ -66,6 +66,9 @@ class Panel:
     series: list[Series]
     log_x: bool = False
     zero_line: bool = False
+    categories: tuple[str, ...] = ()
+    """Names for x = 0, 1, …, whose points are not joined."""
+    scatter: bool = False
 
 
 @dataclass(frozen=True)
@@ -95,7 +98,7 @@ class Chart:
         return drawing + self._stamp(drawing)
 
 
-def _plot(axes: "Axes", series: Series, nudge: float) -> "Line2D":
+def _plot(axes: "Axes", panel: Panel, series: Series, nudge: float) -> "Line2D":
     colour, marker = COLOURS[series.style % len(COLOURS)], MARKERS[series.style % len(MARKERS)]
     x, y = [point.x + nudge for point in series.points], [point.y for point in series.points]
     # All the intervals are one broken line, which draws many times faster than `errorbar`.
@@ -107,7 +110,9 @@ def _plot(axes: "Axes", series: Series, nudge: float) -> "Line2D":
     ]
     if ends:
         axes.plot(*zip(*ends, strict=True), color=colour, linewidth=0.8, alpha=0.55)
-    dashes = "none" if len(x) == 1 else "--" if series.dashed else "-"
+    if panel.scatter:
+        return axes.plot(x, y, marker, color=colour, markersize=3, markeredgewidth=0, alpha=0.6)[0]
+    dashes = "none" if len(x) == 1 or panel.categories else "--" if series.dashed else "-"
     (line,) = axes.plot(x, y, color=colour, marker=marker, linestyle=dashes)
     if hollow := [(point.x + nudge, point.y) for point in series.points if not point.filled]:
         axes.plot(*zip(*hollow, strict=True), marker, color=colour, markerfacecolor="white")
@@ -121,7 +126,11 @@ def _fill(axes: "Axes", panel: Panel) -> dict[str, "Line2D"]:
         axes.set_xscale("log")
         axes.xaxis.set_major_formatter("{x:g}")
         axes.minorticks_off()
-    elif len(positions) <= 12:
+    elif panel.categories:
+        axes.set_xticks(range(len(panel.categories)), map(one_line, panel.categories))
+        axes.set_xlim(-0.5, len(panel.categories) - 0.5)
+        spread = 0.45 / len(panel.series)
+    elif len(positions) <= 12 and not panel.scatter:
         axes.set_xticks(positions, [f"{x:g}".replace("-", "−") for x in positions])
     if panel.zero_line:
         axes.axhline(0, color="#777777", linewidth=0.8)
@@ -131,8 +140,10 @@ def _fill(axes: "Axes", panel: Panel) -> dict[str, "Line2D"]:
     axes.set_title(one_line(panel.title), y=1)
     axes.set(xlabel=one_line(panel.x_label), ylabel=one_line(panel.y_label))
     middle = (len(panel.series) - 1) / 2
-    lines = {each.name: _plot(axes, each, spread * (n - middle)) for n, each in enumerate(panel.series)}
-    if not panel.zero_line:
+    lines = {
+        each.name: _plot(axes, panel, each, spread * (n - middle)) for n, each in enumerate(panel.series)
+    }
+    if not (panel.zero_line or panel.scatter):
         # An interval may reach below zero, where no score lies.
         bottom, top = axes.get_ylim()
         axes.set_ylim(max(bottom, -0.04 * top), top)

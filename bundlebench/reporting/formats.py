@@ -28,6 +28,11 @@ def escape(text: str) -> str:
     return _MARKDOWN.sub(r"\\\g<0>", one_line(text)).translate(_HTML)
 
 
+def latex_text(text: str) -> str:
+    """LaTeX that shows exactly this text."""
+    return one_line(text).translate(_LATEX)
+
+
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]], align: str) -> str:
     """A table of cells that are Markdown already. `align` has an `l` or an `r` for each column."""
     rule = [":--" if side == "l" else "--:" for side in align]
@@ -72,7 +77,7 @@ def _json(frame: pd.DataFrame) -> str:
 
 
 def _latex(frame: pd.DataFrame) -> str:
-    header, rows, align = _cells(frame, lambda text: one_line(text).translate(_LATEX))
+    header, rows, align = _cells(frame, latex_text)
     top, *body = (" & ".join(row) + r" \\" for row in (header, *rows))
     opening = [rf"\begin{{tabular}}{{{align}}}", r"\toprule", top, r"\midrule"]
     return "\n".join([*opening, *body, r"\bottomrule", r"\end{tabular}"])

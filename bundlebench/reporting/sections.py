@@ -130,21 +130,30 @@ def _gains(table: Table) -> Iterator[str]:
     comparisons = enhancer_gains(table)
     plain = {each.row: each.against for each in comparisons if not each.against.record.enhancers}
     cells = grouped((c for c in comparisons if c.row in plain), lambda c: (plain[c.row], column(c)))
-    titles = sorted({title for _, title in cells})
-    for start in range(0, len(titles), GAIN_COLUMNS):
-        shown = titles[start : start + GAIN_COLUMNS]
-        lines = [
-            [
-                escape(row.name) + _small(row.labels),
-                *(_gain_cell(table, cells.get((row, t), ())) for t in shown),
+
+    def blocks(titles: Sequence[str]) -> Iterator[str]:
+        for start in range(0, len(titles), GAIN_COLUMNS):
+            shown = titles[start : start + GAIN_COLUMNS]
+            lines = [
+                [
+                    escape(row.name) + _small(row.labels),
+                    *(_gain_cell(table, cells.get((row, t), ())) for t in shown),
+                ]
+                for row in table.rows
+                if any((row, title) in cells for title in shown)
             ]
-            for row in table.rows
-            if any((row, title) in cells for title in shown)
-        ]
-        yield markdown_table(["Gain in Recall@20", *shown], lines, "l" * (1 + len(shown)))
+            yield markdown_table(["Gain in Recall@20", *shown], lines, "l" * (1 + len(shown)))
+
+    titles = sorted({title for _, title in cells})
+    usual = sorted({title for (_, title), its in cells.items() if not its[0].row.caveats})
+    # A sweep would bury the enhancers' own gains.
+    swept = [title for title in titles if title not in usual] if usual and len(titles) > GAIN_COLUMNS else []
+    yield from blocks(usual if swept else titles)
+    if swept:
+        yield _folded("Gains with other options", "\n\n".join(blocks(swept)))
 
 
-def _published(table: Table) -> Iterator[str]:
+def published(table: Table) -> Iterator[str]:
     lines, sources = [], dict[str, int]()
     for row in table.rows:
         for figure in () if row.caveats or table.labels else row.record.published:
@@ -178,4 +187,4 @@ def section(table: Table, figures: Sequence[str]) -> Iterator[str]:
     if enhanced := [row for row in table.rows if row.record.enhancers]:
         yield _folded("Scores and costs with enhancers", _scores(table, enhanced, ranking=False))
     yield from figures
-    yield from _published(table)
+    yield from published(table)

@@ -33,7 +33,7 @@ def find_stack(given: Any) -> Stack:
 
 def _find_all(kind: str, named: list[Any], everything: bool) -> list[type[Any]]:
     if not named and everything:
-        return list(registry.plugins(kind).values())
+        return [each for each in registry.plugins(kind).values() if not getattr(each, "on_request", False)]
     return list(dict.fromkeys(registry.find(kind, choice) for choice in named))
 
 

@@ -27,7 +27,9 @@ class Teacher(NeuralBackbone):
     """DieT's teacher: one free vector for each item, learnt from the bundles alone."""
 
     name, revision = "diet-teacher", 1
+    paper = DIET
     tasks = ("construction",)
+    on_request = True
 
     def __init__(self, options: TrainingOptions, view: View) -> None:
         super().__init__(options, view)

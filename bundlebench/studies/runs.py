@@ -1,0 +1,63 @@
+"""A study's methods, and their records on one scenario."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from bundlebench.reporting.comparisons import Comparison, compare
+from bundlebench.reporting.records import Record, Result
+from bundlebench.reporting.sections import published
+from bundlebench.reporting.statistics import Estimate
+from bundlebench.reporting.tables import RANKED_BY, Row, Table
+from bundlebench.studies.page import Markdown
+
+
+@dataclass(frozen=True)
+class Method:
+    backbone: str
+    enhancer: str | None = None
+    options: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    """The enhancer's, or without one the backbone's. They win over the user's."""
+    label: str = field(default="", compare=False)
+    """Follows the names on a page."""
+
+    @property
+    def plain(self) -> "Method":
+        return Method(self.backbone)
+
+    def __str__(self) -> str:
+        return f"{' + '.join(filter(None, [self.backbone, self.enhancer]))} {self.label}".strip()
+
+
+class Runs:
+    """The records of several methods on one scenario, for every seed."""
+
+    def __init__(self, records: Mapping[Method, list[Record]]) -> None:
+        self.records = records
+        self.methods = list(records)
+        """Those that fit the dataset, in the order in which they were asked for."""
+        self._rows = {method: Row(its[0], {r.seed: r for r in its}, ()) for method, its in records.items()}
+        self._table = Table(list(self._rows.values()), superseded=False)
+        self.scenario = self._table.record.scenario.name
+        self.conditions: dict[str, Result] = self._table.conditions
+        self.headline = self._table.headline.condition
+
+    def score(self, method: Method, metric: str = RANKED_BY, condition: str | None = None) -> Estimate | None:
+        """The mean over seeds. None for a method that did not fit, or a condition without queries."""
+        return self._rows[method].score(metric, condition) if method in self._rows else None
+
+    def gains(
+        self, pairs: Iterable[tuple[Method, Method]], metric: str = RANKED_BY
+    ) -> dict[tuple[Method, Method, str], Comparison]:
+        """Each pair's first minus its second, by condition. The verdicts allow for them all."""
+        rows = {
+            (self._rows[ours], self._rows[theirs]): (ours, theirs)
+            for ours, theirs in pairs
+            if ours in self._rows and theirs in self._rows
+        }
+        found = compare(list(rows), list(self.conditions), metric)
+        return {(*rows[each.row, each.against], each.condition): each for each in found}
+
+    def published(self) -> list[Markdown]:
+        """The boards' table of published against reproduced figures, if there are any for these runs."""
+        return [Markdown(block) for block in published(self._table)]

@@ -1,0 +1,125 @@
+"""What the built-in studies share: each paper's set-up, and the cells and curves of their pages."""
+
+from collections.abc import Iterable, Sequence
+from typing import ClassVar, TypeAlias
+
+import pandas as pd
+
+from bundlebench.interfaces import Data, Study
+from bundlebench.studies import Cell, Comparison, Lab, Method, Point, Runs, Series
+from bundlebench_plugins.sources import DIET, RDIFFBR
+
+AT_20 = {"recall@20": "R@20", "ndcg@20": "N@20"}
+METRICS = AT_20 | {"recall@40": "R@40", "ndcg@40": "N@40"}
+ABSENT = "–"
+Pair: TypeAlias = tuple[Method, Method]
+
+
+class RDiffBRStudy(Study):
+    paper = RDIFFBR
+    tasks = ("recommendation",)
+    scenarios = ("variability",)
+    backbones: ClassVar[tuple[str, ...]] = ("crosscbr",)
+    enhancer = "rdiffbr"
+
+
+class DieTStudy(Study):
+    paper = DIET
+    tasks = ("construction",)
+    scenarios: ClassVar[tuple[str, ...]] = ("pop-to-lt", "standard")
+    backbones: ClassVar[tuple[str, ...]] = ("clhe",)
+    enhancer: ClassVar[str | None] = "diet"
+
+
+def without_residual(backbone: str) -> Method:
+    return Method(backbone, "rdiffbr", {"residual": False}, "w/o R")
+
+
+def contest(lab: Lab, backbone: str) -> list[Method]:
+    """The plain backbone, the rivals, and last the enhancer under study."""
+    return [Method(backbone, name) for name in (None, *lab.against, lab.enhancer)]
+
+
+def contest_pairs(methods: Sequence[Method]) -> list[Pair]:
+    """Each enhancer with the plain backbone, then the last with each rival."""
+    plain, *rivals, ours = methods
+    return [(method, plain) for method in (*rivals, ours)] + [(ours, rival) for rival in rivals]
+
+
+def versus(pair: Pair) -> str:
+    ours, theirs = pair
+    return f"{ours} vs {theirs.enhancer or 'plain'}"
+
+
+def rho(value: int) -> str:
+    return f"ρ = {value}".replace("-", "−")
+
+
+def item_name(data: Data, item: int) -> str:
+    title = data.titles[item] if data.titles else ""
+    return (title if len(title) <= 48 else f"{title[:47]}…") or f"item {data.items[item]}"
+
+
+def mean(runs: Runs, method: Method, metric: str, condition: str | None = None) -> str:
+    score = runs.score(method, metric, condition)
+    return f"{score.mean:.4f}" if score else ABSENT
+
+
+def judged(each: Comparison | None) -> str:
+    return f"{each.gain} {each.gain.verdict or ''}".strip() if each else ABSENT
+
+
+def relative(each: Comparison | None) -> str:
+    """The papers' %improv., which a base of zero does not have."""
+    return f"{each.gain.mean / each.base:+z.1%}" if each and each.base else ABSENT
+
+
+def queries(runs: Runs) -> str:
+    result = runs.conditions[runs.headline]
+    where = f" at {runs.headline}" * (runs.headline != "all")
+    return f"Empty{where}: {result.empty}." if result.empty else f"{result.queries:,} queries{where}."
+
+
+def score_table(runs: Runs, pairs: Sequence[Pair]) -> pd.DataFrame:
+    """Every method's scores and its gain in its first pair. Each further pair has a row of its own."""
+    gains = runs.gains(pairs)
+
+    def gain(pair: Pair | None) -> list[str]:
+        each = pair and gains.get((*pair, runs.headline))
+        return [judged(each), relative(each)]
+
+    first = {pair[0]: pair for pair in reversed(pairs)}
+    rows = [
+        [
+            str(method),
+            str(runs.score(method) or ABSENT),
+            *(mean(runs, method, metric) for metric in list(METRICS)[1:]),
+            *gain(first.get(method)),
+        ]
+        for method in runs.methods
+    ]
+    rows += [[versus(pair), *[""] * len(METRICS), *gain(pair)] for pair in pairs if pair != first[pair[0]]]
+    return pd.DataFrame(rows, columns=["Method", *METRICS.values(), "Gain in R@20", "%"])
+
+
+def over_plain(runs: Runs) -> list[Pair]:
+    return [(method, method.plain) for method in runs.methods if method != method.plain]
+
+
+def curve(
+    runs: Runs, name: str, style: int, along: Iterable[tuple[float, Method, str]], metric: str = "recall@20"
+) -> Series:
+    """`along` gives each point's place, method and condition."""
+    scores = [(x, runs.score(method, metric, condition)) for x, method, condition in along]
+    return Series(name, style, [Point(x, score.mean, score.margin) for x, score in scores if score])
+
+
+def by_condition(runs: Runs, method: Method) -> list[tuple[float, Method, str]]:
+    return [(float(name.partition("=")[2]), method, name) for name in runs.conditions]
+
+
+def marked(scores: Sequence[str], underline: bool = False) -> list[Cell]:
+    """The best in bold, and perhaps the second underlined. Where all are equal, none is the best."""
+    ranked = sorted(set(scores) - {ABSENT}, key=float, reverse=True)
+    best, second = ranked[:2] if len(ranked) > 1 else (None, None)
+    return [Cell(text, bold=text == best, underlined=underline and text == second) for text in scores]
