@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 import bundlebench
 from bundlebench import BundleBenchError, UsageError, registry
 from bundlebench.cli import app
-from bundlebench.interfaces import Enhancer, Study
+from bundlebench.interfaces import Enhancer, Published, Study
 from bundlebench.reporting.records import read_records
 from bundlebench.running import fitting
 from bundlebench.running.config import read_config
@@ -222,6 +222,16 @@ def test_a_strangers_enhancer_meets_the_papers_on_every_dataset(study, out):
     latex = (out / "other_shop/studies/rdiffbr-main.tex").read_text("utf-8")
     assert r"\multicolumn{10}{c}{demo} & \multicolumn{10}{c}{other\_shop}" in latex
     assert re.search(r"\n\+my\\_own( & [^&]+){20}\\\\", latex)
+
+
+def test_published_figures_stand_beside_uncapped_runs_only(study):
+    class Cited(registry.find("backbone", "crosscbr")):
+        name, revision, presets = "cited", 1, {"demo": {"epochs": 1}}
+        published = (Published("demo", 0.5, 0.25, "A paper", scenario="variability", condition="rho=2"),)
+
+    selectors = {"backbone": Cited, "enhancer": "shrink", "against": "none"}
+    assert rows(study("rdiffbr-main", **selectors, epochs=None), "cited at rho=2")[0][0] == "0.5000 / 0.2500"
+    assert "A paper" not in study("rdiffbr-main", **selectors)
 
 
 class Bare(Demo):

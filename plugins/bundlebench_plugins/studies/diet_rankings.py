@@ -175,7 +175,7 @@ class DieTCase(DieTStudy):
         ]
         return Section(
             f"{backbone}: a query drawn at random",
-            f"Given: {named(query.known)}.",
-            f"Wanted (●): {named(query.targets)}.",
+            f"Given: {named(query.known)}",
+            f"Wanted (●): {named(query.targets)}",
             pd.concat(lists, axis=1),
         )
