@@ -50,6 +50,15 @@ def test_recommendation_lessons_never_see_their_labels_and_cover_each_pair_once(
     assert_allclose(labelled, view.user_bundle.toarray())
 
 
+def test_feedback_that_logs_purchases_is_rolled_back_with_them_and_honest_feedback_is_not():
+    honest = toy_split("recommendation").train
+    logged = replace(honest, user_item=(honest.user_bundle @ honest.bundle_item > 0).astype("f4"))
+    for view in (honest, logged):
+        source, _ = next(recommendation.lessons(view, {}, np.random.default_rng(0)))
+        expected = honest.user_item if view is honest else source.view.user_bundle @ view.bundle_item > 0
+        assert_allclose(source.view.user_item.toarray(), expected.toarray())
+
+
 @pytest.mark.parametrize("owners", [True, False])
 def test_construction_lessons_see_neither_copies_of_their_bundle_nor_feedback_that_restates_it(owners):
     # Ten disjoint bundles, each listed twice, and users whose feedback is exactly their bundle.

@@ -10,6 +10,7 @@ from torch import Tensor
 from bundlebench.interfaces import (
     Array,
     Holdout,
+    Matrix,
     Queries,
     View,
     column_counts,
@@ -117,6 +118,20 @@ class Source:
         return Signals(prior, features + [("counts", counts) for counts in self.of_bundles + of_users])
 
 
+def _unbought(view: View, rest: Matrix) -> Matrix:
+    """The feedback as it would be had only `rest` been bought.
+
+    Where buying a bundle logs its items, the feedback gives training pairs away, but not held-out ones.
+    """
+    y, z = view.user_item, view.bundle_item
+    sample = np.flatnonzero(row_counts(view.user_bundle))[:2000]
+    implied = view.user_bundle[sample] @ z
+    if implied.multiply(y[sample]).nnz < 0.95 * implied.nnz:
+        return y
+    logged = (view.user_bundle @ z > 0) > (rest @ z > 0)
+    return (y > logged).astype(np.float32)
+
+
 def lessons(view: View, learnt: Mapping[str, Tensor], random: np.random.Generator) -> Iterator[Lesson]:
     """Each tenth of the training pairs as labels, with signals that were computed without it."""
     x, folds = view.user_bundle, len(KEPT_ITEMS)
@@ -126,7 +141,8 @@ def lessons(view: View, learnt: Mapping[str, Tensor], random: np.random.Generato
         held = (dealt == fold) & (row_counts(x)[users] > 1)
         asked = random.permutation(np.unique(users[held]))[: MOST_LISTS // folds]
         if len(asked):
-            rest = replace(view, user_bundle=keep_entries(x, ~held))
+            bought = keep_entries(x, ~held)
+            rest = replace(view, user_bundle=bought, user_item=_unbought(view, bought))
             thinned = replace(rest, bundle_item=Sparse(view.bundle_item).thinned(1 - share, random).matrix)
-            holdout = Holdout(Queries(asked, rest.user_bundle[asked]), keep_entries(x, held)[asked])
+            holdout = Holdout(Queries(asked, bought[asked]), keep_entries(x, held)[asked])
             yield Source(thinned, learn(rest)), holdout
