@@ -110,9 +110,12 @@ def fit(recipe: Recipe, view: View, valid: Holdout, bench: Bench) -> tuple[Model
     # Whoever else wants this fit waits, and then finds it in the cache.
     with FileLock(path.with_suffix(".lock")):
         if not bench.fresh and (cached := _read(path)):
-            model = Model(recipe, view, derived, bench.device)
-            model.load_state(cached[0])
-            return model, cached[1]
+            (state, facts), model = cached, Model(recipe, view, derived, bench.device)
+            model.load_state(state)
+            context.model = model
+            # A plugin whose `state` leaves something out would otherwise be tested half-trained.
+            if all(abs(score - facts.validation[name]) < 1e-3 for name, score in context.scores().items()):
+                return model, facts
         if bench.fresh:
             context.checkpoint.unlink(missing_ok=True)
         with PeakMemory() as peak:

@@ -191,6 +191,17 @@ def test_a_damaged_cached_fit_is_trained_again(run, trained, tmp_path):
     assert trained == ["crosscbr"] * 2
 
 
+def test_a_cached_fit_that_does_not_repeat_its_validation_scores_is_trained_again(run, tmp_path):
+    class Forgetful(KNN):
+        name, setting = "forgetful", (1, 50)
+
+        def load_state(self, state):
+            pass
+
+    first = recalls(run(Forgetful, task="recommendation"))
+    assert recalls(run(Forgetful, task="recommendation", out=tmp_path / "other")).equals(first)
+
+
 def test_code_without_a_revision_is_known_by_what_it_does():
     def defined(helper="x + 1", scale=1):
         scope = {"Popularity": Popularity, "SCALE": scale, "__name__": "notebook"}
