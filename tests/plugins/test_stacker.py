@@ -26,8 +26,7 @@ def test_recommendation_signals_follow_their_dense_formulas():
     k_x, k_y, k_z = (rows @ rows.T for rows in (x, y, normalize(bought @ z)))
     kernel = (k_x + k_y) / 2 + k_z
     expected = {
-        "same-bundles": [k_x**3 @ bought],
-        "same-items": [k_y**3 @ bought, k_y @ bought],
+        "same-items": [k_y @ bought, k_y**3 @ bought],
         "similar-bundles": [k_z**3 @ bought],
         "like-bought": [bought @ z @ z.T],
         "like-history": [y @ z.T, y @ z.T @ z @ z.T],

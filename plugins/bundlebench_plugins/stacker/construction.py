@@ -15,7 +15,7 @@ from torch import Tensor
 from bundlebench.interfaces import Holdout, Matrix, Queries, View, keep_entries, row_counts, shuffled_ranks
 from bundlebench.nn import Sparse, normalise
 from bundlebench_plugins.similarity import Cosine, has_words, nearest, tfidf, unit_rows
-from bundlebench_plugins.stacker.shortlist import Lesson, Signals, dense_columns, entries, relative
+from bundlebench_plugins.stacker.shortlist import Lesson, Signals, dense_columns, entries, make_relative
 
 NEIGHBOURS, MOST_ITEMS_WITH_NEIGHBOURS = 100, 100_000
 CUTS, MOST_LISTS = 4, 8000
@@ -99,7 +99,7 @@ class Source:
                 signal, (signal.square().mean(0) - signal.mean(0).square()).clamp_min(1e-30).sqrt()
             )
         features = [(name, signal.clone()) for name, signal in cosines.items()]
-        features += [(name, relative(signal, known)) for name, signal in (cosines | votes).items()]
+        features += [(name, make_relative(signal, known)) for name, signal in (cosines | votes).items()]
         return Signals(prior, [*features, ("counts", torch.tensor(row_counts(queries.known)).float()[None])])
 
 

@@ -20,7 +20,7 @@ from bundlebench.interfaces import (
 )
 from bundlebench.nn import Sparse, inverse_power
 from bundlebench_plugins.similarity import unit_rows
-from bundlebench_plugins.stacker.shortlist import Lesson, Signals, dense_columns, entries, relative
+from bundlebench_plugins.stacker.shortlist import Lesson, Signals, dense_columns, entries, make_relative
 
 RANK, BROAD_RANK, RIDGE = 256, 32, 20
 MOST_LISTS = 20_000
@@ -80,42 +80,31 @@ class Source:
     def __call__(self, queries: Queries) -> Signals:
         p, users, known = self.profiles, queries.ids, entries(queries.known)
         items = dense_columns(p.y.matrix[users])
-        like_bought, like_history = p.z @ (p.z.T @ dense_columns(p.xz.matrix[users])), p.z @ items
-        # Cosines with every user. A user's own adds only to the known bundles, which `relative` clears.
-        by_bundles, by_items, by_contents = (
-            p.x @ dense_columns(p.x.matrix[users]),
-            p.y @ items,
-            p.xz @ like_bought,
-        )
-        close = by_contents.pow_(3)
+        like_bought, like_history = p.z @ dense_columns(p.xz.matrix[users] @ p.z.matrix), p.z @ items
+        # Cosines with every user. A user's own adds only to the known bundles, which are cleared below.
+        by_items, close = p.y @ items, (p.xz @ like_bought).pow_(3)
         spectrum, own = self.learnt["bundles"], self.learnt["users"][users]
-
-        same_bundles, same_items, similar_bundles, like_bought, near_history = (
-            relative(signal, known)
-            for signal in (
-                p.bought.T @ by_bundles.pow_(3),
-                p.bought.T @ by_items**3,
-                p.bought.T @ close,
-                like_bought,
-                p.z @ (p.z.T @ like_history),
-            )
-        )
-        features = [
-            ("same-bundles", same_bundles),
-            ("same-items", same_items),
-            ("same-items", relative(p.bought.T @ by_items, known)),
-            ("similar-bundles", similar_bundles),
+        regression = spectrum @ own.T
+        signals = [
+            ("same-items", p.bought.T @ by_items),
+            ("same-items", p.bought.T @ by_items**3),
+            ("similar-bundles", p.bought.T @ close),
             ("like-bought", like_bought),
-            ("like-history", relative(like_history, known)),
-            ("like-history", near_history),
-            ("neighbours-items", relative(p.z @ (p.y.T @ close), known)),
-            ("spectrum", relative(spectrum @ own.T, known)),
-            ("spectrum", relative(spectrum[:, -BROAD_RANK:] @ own[:, -BROAD_RANK:].T, known)),
+            ("like-history", like_history),
+            ("like-history", p.z @ (p.z.T @ like_history)),
+            ("neighbours-items", p.z @ (p.y.T @ close)),
+            ("spectrum", regression),
+            ("spectrum", spectrum[:, -BROAD_RANK:] @ own[:, -BROAD_RANK:].T),
         ]
+        for _, signal in signals:
+            make_relative(signal, known)
+        prior = (
+            regression
+            + (self.popularity + 1).sqrt() / 4 * (like_bought + like_history)
+            + self.popularity / 1000
+        )
         of_users = [_column(row_counts(rows)).T for rows in (queries.known, self.view.user_item[users])]
-        prior = same_bundles + same_items + similar_bundles + self.popularity / 1000
-        prior += (self.popularity + 1).sqrt() / 4 * (like_bought + near_history)
-        return Signals(prior, features + [("counts", counts) for counts in self.of_bundles + of_users])
+        return Signals(prior, signals + [("counts", counts) for counts in self.of_bundles + of_users])
 
 
 def _unbought(view: View, rest: Matrix) -> Matrix:

@@ -45,8 +45,8 @@ def entries(rows: Matrix) -> tuple[Tensor, Tensor]:
     return candidates, queries
 
 
-def relative(signal: Tensor, known: tuple[Tensor, Tensor]) -> Tensor:
-    """Over the query's mean magnitude, so that light and heavy queries compare. Known candidates get 0."""
+def make_relative(signal: Tensor, known: tuple[Tensor, Tensor]) -> Tensor:
+    """In place: clear the known candidates, and divide by the mean magnitude so that queries compare."""
     signal[known] = 0
     return signal.div_(signal.abs().mean(0).clamp_min(1e-12))
 
