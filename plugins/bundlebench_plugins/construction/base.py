@@ -54,6 +54,14 @@ class TwoTowers(NeuralBackbone):
         self.candidate = Tower(options, view, self.features, options.width)
 
     @classmethod
+    def defaults(cls, view: View) -> Mapping[str, Any]:
+        """Where few bundles seldom repeat an item, its id and feedback vectors only memorise them."""
+        sparse = view.bundles < 3000 and view.bundle_item.nnz < 3 * view.items
+        if sparse and TowerOptions().uses_content(view):
+            return {"id": False, "feedback": False, "epochs": 30}
+        return {}
+
+    @classmethod
     def skip(cls, options: TowerOptions, view: View) -> str | None:
         usable = options.id or options.uses_content(view) or options.uses_feedback(view)
         return None if usable else "the dataset has none of the views that are switched on"

@@ -103,27 +103,32 @@ class Modalities(DieTStudy):
     enhancer = None
     views = {"w/o ui": "feedback", "w/o mm": "content", "w/o bi": "id"}
 
-    def ablations(self, lab: Lab, backbone: str) -> Iterator[Method]:
-        options = lab.options(Method(backbone))
-        used = []
-        if isinstance(options, TowerOptions):
-            uses = options.uses_feedback(lab.view), options.uses_content(lab.view), options.id
-            used = [label for label, is_used in zip(self.views, uses, strict=True) if is_used]
-        for label, option in self.views.items():
-            method = Method(backbone, options={option: False}, label=label)
-            if label not in used:
-                lab.skipped[str(method)] = "it has no such view here"
-            elif len(used) == 1:
-                lab.skipped[str(method)] = "it has no other view"
-            else:
+    def methods(self, lab: Lab, backbone: str) -> list[Method]:
+        """The backbone with all three views, whatever its preset says, and then without each."""
+        whole = dict.fromkeys(self.views.values(), True)
+        ablations = (
+            Method(backbone, options=whole | {view: False}, label=label) for label, view in self.views.items()
+        )
+        return [Method(backbone, options=whole, label="all views"), *ablations]
+
+    def runnable(self, lab: Lab, backbone: str) -> Iterator[Method]:
+        if not isinstance(lab.options(Method(backbone)), TowerOptions):
+            lab.skipped[backbone] = "it has no such views"
+            return
+        whole, *ablations = self.methods(lab, backbone)
+        present = TowerOptions().uses_feedback(lab.view), TowerOptions().uses_content(lab.view), True
+        yield whole
+        for method, is_present in zip(ablations, present, strict=True):
+            if is_present and sum(present) > 1:
                 yield method
+            else:
+                lab.skipped[str(method)] = (
+                    "it has no other view" if is_present else "it has no such view here"
+                )
 
     def sections(self, lab: Lab) -> Iterator[Section]:
-        scenarios = lab.run(m for name in lab.backbones for m in (Method(name), *self.ablations(lab, name)))
-        series = {
-            name: [Method(name), *(Method(name, options={option: False}) for option in self.views.values())]
-            for name in lab.backbones
-        }
+        scenarios = lab.run(method for name in lab.backbones for method in self.runnable(lab, name))
+        series = {name: self.methods(lab, name) for name in lab.backbones}
         yield Section("Figure 3", dots(scenarios, ["whole", *self.views], series))
         yield from tables(scenarios)
 
