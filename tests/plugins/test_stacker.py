@@ -25,19 +25,32 @@ def test_recommendation_signals_follow_their_dense_formulas():
     x, y, z = (normalize(m.toarray() * (m.sum(0) + 1) ** -0.25) for m in view.relations.values())
     k_x, k_y, k_z = (rows @ rows.T for rows in (x, y, normalize(bought @ z)))
     kernel = (k_x + k_y) / 2 + k_z
+
+    def regression(kernel, ridge):
+        return kernel @ np.linalg.solve(kernel + ridge * np.eye(60), bought)
+
     expected = {
         "same-items": [k_y @ bought, k_y**3 @ bought],
         "similar-bundles": [k_z**3 @ bought],
         "like-bought": [bought @ z @ z.T],
         "like-history": [y @ z.T, y @ z.T @ z @ z.T],
-        "neighbours-items": [k_z**3 @ y @ z.T],
-        "spectrum": [kernel @ np.linalg.solve(kernel + 20 * np.eye(60), bought)],
+        "former-contents": [y @ z.T, bought @ z @ z.T, regression(kernel, 20) @ z @ z.T],
+        "spectrum": [regression(kernel, 20), regression(kernel, 2)],
     }
     signals = recommendation.Source(view, recommendation.learn(view))(split.test.queries)
     for name, formulas in expected.items():
         for found, formula in zip(features(signals, name), formulas, strict=False):
             unknown = formula * (1 - bought)
             assert_allclose(found, unknown / abs(unknown).mean(1, keepdims=True), atol=2e-3, err_msg=name)
+
+
+def test_emptied_bundles_are_still_known_by_their_former_contents():
+    split = toy_split("recommendation")
+    view, learnt = split.train, recommendation.learn(split.train)
+    emptied = replace(view, bundle_item=csr_array(view.bundle_item.shape, dtype="f4"))
+    before, after = (recommendation.Source(each, learnt)(split.test.queries) for each in (view, emptied))
+    assert not np.any(features(after, "like-history"))
+    assert_allclose(features(after, "former-contents")[0], features(before, "like-history")[0], atol=1e-6)
 
 
 def test_recommendation_lessons_never_see_their_labels_and_cover_each_pair_once():

@@ -1,6 +1,6 @@
 """The stacker's signals for ranking bundles. No whole kernel of users or of bundles is ever formed."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +13,7 @@ from bundlebench.interfaces import (
     Matrix,
     Queries,
     View,
+    binary_matrix,
     column_counts,
     keep_entries,
     row_counts,
@@ -22,10 +23,14 @@ from bundlebench.nn import Sparse, inverse_power
 from bundlebench_plugins.similarity import unit_rows
 from bundlebench_plugins.stacker.shortlist import Lesson, Signals, dense_columns, entries, make_relative
 
-RANK, BROAD_RANK, RIDGE = 256, 32, 20
+RANK, HISTORY_RANK, BROAD_RANK = 384, 128, 32
+RIDGE, SHARP_RIDGE = 20, 2
 MOST_LISTS = 20_000
-KEPT_ITEMS = 1, 0.2, 1, 0.4, 1, 0.6, 1, 0.8, 0.2, 0.4
-"""The share of the bundles' items that each fold keeps, so that the combiner bears changed bundles."""
+KEPT_ITEMS = (1, 1), (1, 0.2), (1, 1), (1, 0.4), (0.6, 1), (1, 0.6), (1, 1), (0.8, 0.8), (1, 0.2), (1, 0.4)
+"""For each fold, the share of the bundles' items that is kept when learning, and when asked.
+
+So the combiner meets bundles that have lost items, gained them, and swapped them.
+"""
 
 
 class Profiles:
@@ -46,22 +51,35 @@ def _column(values: Array) -> Tensor:
     return torch.tensor(values, dtype=torch.float32)[:, None]
 
 
-def learn(view: View) -> dict[str, Tensor]:
-    """Kernel ridge regression of X on the users' kernel ½K_x + ½K_y + K_z, through its top eigenpairs."""
-    p, buyers = Profiles(view), _column(row_counts(view.user_bundle) > 0)
-    ids = buyers[:, 0].nonzero()[:, 0]
+def _eigenpairs(view: View, kernel: Callable[[Tensor], Tensor], rank: int) -> dict[str, Tensor]:
+    """K·Q, XᵀQ and w, for the top eigenpairs (Q, w) of a kernel K among the users who bought a bundle."""
+    buyers = torch.tensor(np.flatnonzero(row_counts(view.user_bundle)))
 
-    def kernel(of_buyers: Tensor) -> Tensor:
-        v = of_buyers.new_zeros(view.users, of_buyers.shape[1]).index_copy_(0, ids, of_buyers)
+    def times(basis: Tensor) -> Tensor:
+        return kernel(basis.new_zeros(view.users, basis.shape[1]).index_copy_(0, buyers, basis))
+
+    basis = torch.randn(len(buyers), min(rank, len(buyers)))
+    for _ in range(3):
+        basis = torch.linalg.qr(times(basis)[buyers]).Q
+    image = times(basis)
+    values, rotation = torch.linalg.eigh(basis.T @ image[buyers])
+    bundles = Sparse(view.user_bundle[buyers.numpy()]).T @ (basis @ rotation)
+    return {"users": image @ rotation, "bundles": bundles, "values": values}
+
+
+def learn(view: View) -> dict[str, Tensor]:
+    """The spectra of two kernels of users, and what the bundles hold now."""
+    p = Profiles(view)
+
+    def mixed(v: Tensor) -> Tensor:
         return (p.x @ (p.x.T @ v) + p.y @ (p.y.T @ v)) / 2 + p.xz @ (p.z @ (p.z.T @ (p.xz.T @ v)))
 
-    basis = torch.randn(len(ids), min(RANK, len(ids)))
-    for _ in range(4):
-        basis = torch.linalg.qr(kernel(basis)[ids]).Q
-    image = kernel(basis)
-    values, rotation = torch.linalg.eigh(basis.T @ image[ids])
-    bundles = Sparse(view.user_bundle[ids.numpy()]).T @ (basis @ rotation)
-    return {"users": image @ rotation, "bundles": bundles / (values + RIDGE)}
+    def history(v: Tensor) -> Tensor:
+        return p.y @ (p.z.T @ (p.z @ (p.y.T @ v)))
+
+    spectra = {"mixed": _eigenpairs(view, mixed, RANK), "history": _eigenpairs(view, history, HISTORY_RANK)}
+    learnt = {f"{name}.{part}": values for name, parts in spectra.items() for part, values in parts.items()}
+    return learnt | {"contents": torch.tensor(np.stack(view.bundle_item.nonzero()))}
 
 
 class Source:
@@ -69,42 +87,60 @@ class Source:
         self.view, self.learnt, self.profiles = view, learnt, Profiles(view)
         x, y, z = view.relations.values()
         mean_of_items = Sparse(z).row_mean().matrix
+        bundles, items = learnt["contents"].numpy()
+        self.contents = Sparse(z)
+        self.former = Sparse(unit_rows(binary_matrix(bundles, items, z.shape), 0.25))
         self.popularity = _column(column_counts(x))
         self.of_bundles = [
             self.popularity,
             10 * _column(Sparse(x).row_mean().column_sums),  # light users count for more
-            _column(row_counts(z)),
+            *(_column(row_counts(relation)) for relation in (z, self.former.matrix)),
             *(_column(mean_of_items @ np.log1p(column_counts(relation))).expm1() for relation in (y, z)),
         ]
 
+    def regression(self, kernel: str, users: Array, ridge: float, rank: int = RANK) -> Tensor:
+        """Kernel ridge regression of X, through the kernel's top eigenpairs."""
+        own, bundles, values = (
+            self.learnt[f"{kernel}.{part}"][..., -rank:] for part in ("users", "bundles", "values")
+        )
+        return bundles @ (own[users] / (values + ridge)).T
+
     def __call__(self, queries: Queries) -> Signals:
-        p, users, known = self.profiles, queries.ids, entries(queries.known)
-        items = dense_columns(p.y.matrix[users])
-        like_bought, like_history = p.z @ dense_columns(p.xz.matrix[users] @ p.z.matrix), p.z @ items
+        p, former, users, known = self.profiles, self.former, queries.ids, entries(queries.known)
+        history, bought = p.y.matrix[users], p.xz.matrix[users]
+        items = dense_columns(history)
+        like_bought, like_history = p.z @ dense_columns(bought @ p.z.matrix), p.z @ items
         # Cosines with every user. A user's own adds only to the known bundles, which are cleared below.
-        by_items, close = p.y @ items, (p.xz @ like_bought).pow_(3)
-        spectrum, own = self.learnt["bundles"], self.learnt["users"][users]
-        regression = spectrum @ own.T
-        signals = [
+        by_items, by_bundles = p.y @ items, p.xz @ like_bought
+        same_items, similar_bundles = p.bought.T @ by_items**3, p.bought.T @ by_bundles**3
+        regression, former_history = self.regression("mixed", users, RIDGE), former @ items
+        absolute = [
+            ("spectrum", 20 * regression),
+            ("like-history", 20 * like_history),
+            ("like-history", self.contents @ items.sign()),
+            ("former-contents", 20 * former_history),
+        ]
+        relative = [
             ("same-items", p.bought.T @ by_items),
-            ("same-items", p.bought.T @ by_items**3),
-            ("similar-bundles", p.bought.T @ close),
+            ("same-items", same_items),
+            ("similar-bundles", similar_bundles),
             ("like-bought", like_bought),
             ("like-history", like_history),
             ("like-history", p.z @ (p.z.T @ like_history)),
-            ("neighbours-items", p.z @ (p.y.T @ close)),
+            ("former-contents", former_history),
+            ("former-contents", former @ dense_columns(bought @ former.matrix)),
+            ("former-contents", former @ (former.T @ regression)),
             ("spectrum", regression),
-            ("spectrum", spectrum[:, -BROAD_RANK:] @ own[:, -BROAD_RANK:].T),
+            ("spectrum", self.regression("mixed", users, SHARP_RIDGE)),
+            ("spectrum", self.regression("mixed", users, RIDGE, BROAD_RANK)),
+            ("spectrum", self.regression("history", users, RIDGE)),
         ]
-        for _, signal in signals:
+        for _, signal in relative:
             make_relative(signal, known)
-        prior = (
-            regression
-            + (self.popularity + 1).sqrt() / 4 * (like_bought + like_history)
-            + self.popularity / 1000
-        )
-        of_users = [_column(row_counts(rows)).T for rows in (queries.known, self.view.user_item[users])]
-        return Signals(prior, signals + [("counts", counts) for counts in self.of_bundles + of_users])
+        by_contents = (self.popularity + 1).sqrt() / 4 * (like_bought + like_history)
+        prior = regression + same_items + similar_bundles + by_contents + self.popularity / 1000
+        of_users = [_column(row_counts(rows)).T for rows in (queries.known, history)]
+        return Signals(prior, relative + absolute + [("counts", each) for each in self.of_bundles + of_users])
 
 
 def _unbought(view: View, rest: Matrix) -> Matrix:
@@ -126,12 +162,15 @@ def lessons(view: View, learnt: Mapping[str, Tensor], random: np.random.Generato
     x, folds = view.user_bundle, len(KEPT_ITEMS)
     users = np.repeat(np.arange(view.users), row_counts(x))
     dealt = (x.indptr[users] + shuffled_ranks(x, random)) % folds
-    for fold, share in enumerate(KEPT_ITEMS):
+    for fold, shares in enumerate(KEPT_ITEMS):
         held = (dealt == fold) & (row_counts(x)[users] > 1)
         asked = random.permutation(np.unique(users[held]))[: MOST_LISTS // folds]
         if len(asked):
             bought = keep_entries(x, ~held)
             rest = replace(view, user_bundle=bought, user_item=_unbought(view, bought))
-            thinned = replace(rest, bundle_item=Sparse(view.bundle_item).thinned(1 - share, random).matrix)
+            before, now = (
+                replace(rest, bundle_item=Sparse(view.bundle_item).thinned(1 - share, random).matrix)
+                for share in shares
+            )
             holdout = Holdout(Queries(asked, bought[asked]), keep_entries(x, held)[asked])
-            yield Source(thinned, learn(rest)), holdout
+            yield Source(now, learn(before)), holdout

@@ -13,7 +13,7 @@ from bundlebench_plugins.stacker.combiner import Combiner
 from bundlebench_plugins.stacker.shortlist import blocks, shortlist
 
 Signal = Literal[
-    "same-items", "similar-bundles", "like-bought", "like-history", "neighbours-items",
+    "same-items", "similar-bundles", "like-bought", "like-history", "former-contents",
     "spectrum", "words", "letters", "category", "text-vectors", "media-vectors",
     "feedback", "close-users", "bundled", "close-bundles", "bundled-alike",
 ]  # fmt: skip
