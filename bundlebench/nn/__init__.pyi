@@ -1,4 +1,5 @@
 from .attention import SetAttention as SetAttention
+from .attention import by_size as by_size
 from .attention import self_attention as self_attention
 from .backbone import NeuralBackbone as NeuralBackbone
 from .backbone import TrainingOptions as TrainingOptions

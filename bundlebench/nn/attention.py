@@ -20,6 +20,22 @@ def self_attention(rows: Tensor, mixer: Tensor, real: Tensor | None = None) -> T
     return (logits if real is None else logits.masked_fill(~real[:, None], _ABSENT)).softmax(-1)
 
 
+def by_size(sets: Sets, places: int) -> tuple[Tensor, list[Sets]]:
+    """The rows of the sets that are not empty, largest first, and those sets in groups with little padding.
+
+    A group has about so many places, and 16 times as many on a GPU.
+    """
+    sizes, order = sets.sizes.sort(descending=True, stable=True)
+    order, places = order[sizes > 0], places if sizes.is_cpu else 16 * places
+    groups, start, lengths = [], 0, sizes.tolist()
+    while start < len(order):
+        longest = lengths[start]
+        chosen = order[start : start + max(1, places // longest)]
+        groups.append(Sets(sets.members[chosen, :longest], sets.real[chosen, :longest]))
+        start += len(chosen)
+    return order, groups
+
+
 class _Group(NamedTuple):
     """Sets of about one size, padded to the longest."""
 
@@ -37,17 +53,15 @@ class SetAttention:
 
     def __init__(self, sets: Sets, rows: int) -> None:
         self.rows, self.count = rows, len(sets.members)
-        sizes, order = sets.sizes.sort(descending=True, stable=True)
-        self.order = order[sizes > 0]
-        budget = 2**13 if sizes.is_cpu else 2**17
-        self.groups, start, lengths = [], 0, sizes.tolist()
-        while start < len(self.order):
-            longest = lengths[start]
-            chosen = self.order[start : start + max(1, budget // longest)]
-            real = sets.real[chosen, :longest]
-            mask, shares = torch.where(real, 0, _ABSENT)[:, None], (real / real.sum(1, keepdim=True))[:, None]
-            self.groups.append(_Group(sets.members[chosen, :longest], mask, shares))
-            start += len(chosen)
+        self.order, groups = by_size(sets, 2**13)
+        self.groups = [
+            _Group(
+                each.members,
+                torch.where(each.real, 0, _ABSENT)[:, None],
+                (each.real / each.sizes[:, None])[:, None],
+            )
+            for each in groups
+        ]
 
     @cached_property
     def scatter(self) -> Sparse:

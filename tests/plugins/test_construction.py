@@ -97,7 +97,16 @@ def test_multivae(monkeypatch):
 
 def test_bilstm():
     net = (model := model_of("bilstm")).backbone
-    queries = torch.stack([net.output(net.lstm(summed(net.query)[members])[0][-1]) for members in LISTS])
+    lstm = torch.nn.LSTM(net.options.width, net.options.width, num_layers=2, bidirectional=True)
+    lstm.load_state_dict(
+        {
+            name.replace("l0", f"l{layer}{suffix}"): weights
+            for suffix, direction in (("", net.rightward), ("_reverse", net.leftward))
+            for layer in range(2)
+            for name, weights in direction[layer].state_dict().items()
+        }
+    )
+    queries = torch.stack([net.output(lstm(summed(net.query)[members])[0][-1]) for members in LISTS])
     check(model, queries, summed(net.candidate))
 
 
