@@ -1,26 +1,27 @@
 """A fit: train a recipe on a view, or take its weights from the cache."""
 
-import json
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from filelock import FileLock
+from pydantic import TypeAdapter, ValidationError
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from bundlebench.errors import NotFiniteError
 from bundlebench.evaluation import validate
 from bundlebench.interfaces import Backbone, Holdout, Options, View
+from bundlebench.reporting.records import Environment
 from bundlebench.running.choice import Choice
 from bundlebench.running.identity import revision
-from bundlebench.running.machine import PeakMemory
+from bundlebench.running.machine import PeakMemory, environment
 from bundlebench.running.model import Model, Recipe, seeded
 from bundlebench.storage import atomic, cache_dir
 
@@ -51,6 +52,11 @@ class Facts:
     train_seconds: float
     """The epochs without their validation, or else the whole fit; and any teacher's."""
     peak_mib: float
+    environment: Environment
+    """Where it was trained, which may not be where a later trial finds it in the cache."""
+
+
+_FACTS = TypeAdapter(Facts)
 
 
 class _Context:
@@ -124,11 +130,12 @@ def fit(recipe: Recipe, view: View, valid: Holdout, bench: Bench) -> tuple[Model
             validation = context.scores()
         epochs = context.epoch_seconds
         median = statistics.median(epochs) if epochs else None
-        facts = Facts(validation, len(epochs), median, seconds + context.teacher_seconds, peak.mib)
+        seconds += context.teacher_seconds
+        facts = Facts(validation, len(epochs), median, seconds, peak.mib, environment(bench.device))
         if model.savable:
             state = {name: np.array(array, order="C") for name, array in model.state().items()}
             with atomic(path) as partial:
-                save_file(state, partial, {"facts": json.dumps(asdict(facts))})
+                save_file(state, partial, {"facts": _FACTS.dump_json(facts).decode()})
         context.checkpoint.unlink(missing_ok=True)
     return model, facts
 
@@ -148,6 +155,6 @@ def _read(path: Path) -> tuple[dict[str, Any], Facts] | None:
     try:
         with safe_open(path, "numpy") as file:
             state = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-            return state, Facts(**json.loads(file.metadata()["facts"]))
-    except (FileNotFoundError, SafetensorError):
+            return state, _FACTS.validate_json(file.metadata()["facts"])
+    except (FileNotFoundError, SafetensorError, ValidationError):
         return None

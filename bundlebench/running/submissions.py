@@ -22,6 +22,7 @@ from bundlebench.running.choice import Choice
 from bundlebench.running.exporting import ROLES, ids_of, settings_of
 from bundlebench.running.fitting import Bench, Facts
 from bundlebench.running.identity import revision
+from bundlebench.running.machine import environment
 from bundlebench.running.model import Recipe
 from bundlebench.running.setting import Setting
 from bundlebench.running.trial import Tally, Trial, make_record
@@ -88,7 +89,8 @@ def _record(name: str, seed: int, setting: Setting, ranks: Mapping[str, Matrix])
     tally.seconds = time.perf_counter() - started
     plugin = type("Submission", (Backbone,), {"name": name, "__doc__": "Rankings from a file."})
     trial = Trial(setting.key, Recipe(Choice(plugin, Options(), "submitted"), seed=seed), kinds)
-    record = make_record(trial, setting, tally, [Facts({}, 0, None, 0, 0)] * len(setting.folds), 0, Bench())
+    untrained = Facts({}, 0, None, 0, 0, environment(Bench().device))
+    record = make_record(trial, setting, tally, [untrained] * len(setting.folds), 0)
     content = [[matrix.indptr, matrix.indices, matrix.data] for matrix in ranks.values()]
     return record.model_copy(update={"submitted": True, "key": digest(trial.key, content)})
 

@@ -17,7 +17,7 @@ from bundlebench.evaluation import measure
 from bundlebench.interfaces import Array, Condition, Metric
 from bundlebench.reporting.records import BUCKETS, PAIRED_METRICS, Costs, PublishedPart, Record, Result
 from bundlebench.running.fitting import Bench, Facts, fit
-from bundlebench.running.machine import PeakMemory, environment, reproducible
+from bundlebench.running.machine import PeakMemory, reproducible
 from bundlebench.running.model import PROTOCOL, Model, Recipe
 from bundlebench.running.setting import Setting
 from bundlebench.storage import digest
@@ -139,13 +139,13 @@ def run_job(trials: Sequence[Trial], settings: Mapping[str, Setting], bench: Ben
             del model
         return [
             failures.get(trial.key)
-            or make_record(trial, settings[trial.setting], tallies[trial.key], facts, peak_mib, bench)
+            or make_record(trial, settings[trial.setting], tallies[trial.key], facts, peak_mib)
             for trial in trials
         ]
 
 
 def make_record(
-    trial: Trial, setting: Setting, tally: Tally, facts: Sequence[Facts], peak_mib: float, bench: Bench
+    trial: Trial, setting: Setting, tally: Tally, facts: Sequence[Facts], peak_mib: float
 ) -> Record:
     recipe = trial.recipe
     epoch_seconds = [fold.epoch_seconds for fold in facts if fold.epoch_seconds is not None]
@@ -174,7 +174,7 @@ def make_record(
             evaluate_seconds=round(tally.seconds / len(facts), 4),
             peak_mib=round(peak_mib, 1),
         ),
-        environment=environment(bench.device),
+        environment=facts[0].environment,
     )
 
 

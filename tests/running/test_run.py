@@ -183,6 +183,13 @@ def test_verify_passes_until_a_record_is_altered(run, trained, tmp_path):
         run("crosscbr", verify=True)
 
 
+def test_a_record_names_the_threads_that_its_cached_fit_was_timed_on(run, trained, tmp_path):
+    run("crosscbr", scenario="variability", threads=1)
+    run("crosscbr", scenario="replacement", threads=2, out=tmp_path / "other")
+    (record,) = read_records(tmp_path / "other")
+    assert (trained, record.environment.threads) == (["crosscbr"], 1)
+
+
 def test_a_damaged_cached_fit_is_trained_again(run, trained, tmp_path):
     first = recalls(run("crosscbr"))
     for path in (tmp_path / "cache").rglob("*.safetensors"):
