@@ -25,6 +25,12 @@ def _series(row: Row, points: list[Point], styles: Mapping[str, int]) -> Series:
     return Series(name, styles[name], points, dashed=row.record.costs.epoch_seconds is None)
 
 
+def _contenders(series: list[Series]) -> list[Series]:
+    """Scores near chance would squeeze the others into a corner."""
+    peaks = [max((point.y for point in each.points), default=0) for each in series]
+    return [each for each, peak in zip(series, peaks, strict=True) if peak >= max(peaks) / 4]
+
+
 def condition_chart(table: Table, styles: Mapping[str, int]) -> Chart | None:
     """Each backbone's score along the scenario's quantity, then each enhancer's gain along it."""
     if not table.ranked or not (axis := _axis(table)):
@@ -35,7 +41,7 @@ def condition_chart(table: Table, styles: Mapping[str, int]) -> Chart | None:
         scores = {x: row.score(condition=condition) for condition, x in values.items()}
         return _series(row, [Point(x, s.mean, s.margin) for x, s in scores.items() if s], styles)
 
-    panels = [Panel("Backbones", quantity, "Recall@20", [curve(row) for row in table.ranked])]
+    panels = [Panel("Backbones", quantity, "Recall@20", _contenders([curve(row) for row in table.ranked]))]
     shown = [each for each in enhancer_gains(table) if each.condition in values and not each.row.caveats]
     for title, comparisons in sorted(grouped(shown, lambda each: each.title).items()):
         series = []
@@ -49,9 +55,10 @@ def condition_chart(table: Table, styles: Mapping[str, int]) -> Chart | None:
 def cost_chart(table: Table, styles: Mapping[str, int]) -> Chart | None:
     """Each backbone's score against its training time."""
     series = [
-        _series(row, [Point(max(row.train_seconds, 0.001), score.mean, score.margin)], styles)
+        _series(row, [Point(max(row.train_seconds, 0.1), score.mean, score.margin)], styles)
         for row in table.ranked
         if not row.record.submitted and (score := row.score())
     ]
-    panel = Panel("Accuracy against training time", "Training time (s)", "Recall@20", series, log_x=True)
+    series, seconds = _contenders(series), "Training time (s, at least 0.1)"
+    panel = Panel("Accuracy against training time", seconds, "Recall@20", series, log_x=True)
     return Chart([panel]) if len(series) > 1 else None

@@ -27,7 +27,8 @@ unclear though its own interval excludes zero. Unclear does not mean no effect. 
 - Rows with changed or tuned options, or from an earlier form of a plugin, are labelled and not ranked. Runs \
 with an epoch cap or on other data have their own tables.
 - **Time** is one fit's training, and **MiB** its peak memory. In figures, bars are 95% intervals, \
-hollow points have no clear verdict, and dashed methods train without epochs.
+hollow points have no clear verdict, and dashed methods train without epochs. Methods that score under a \
+quarter of the best are not drawn.
 - `bundlebench results` gives every metric and condition, and with `--gains` every comparison."""
 
 

@@ -96,6 +96,12 @@ def test_the_check_finds_an_edited_or_missing_file(out, drawn, name):
         assert contents(out) == contents(drawn)
 
 
+def test_figures_leave_out_methods_far_below_the_best(tmp_path):
+    page(tmp_path, record("best", 0.4), record("third", 0.13), record("chance", 0.01))
+    (figure,) = (path.read_text("utf-8") for path in tmp_path.rglob("*.svg"))
+    assert [f">{name}<" in figure for name in ("best", "third", "chance")] == [True, True, False]
+
+
 def test_a_figure_is_stale_when_its_records_change(out):
     store(out, record("weak", {"rho=0": 0.2, "rho=-4": 0.2, "rho=5": None}, scenario="variability", seed=3))
     with pytest.raises(BundleBenchError, match=r"variability\.svg"):
