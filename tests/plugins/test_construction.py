@@ -95,6 +95,16 @@ def test_multivae(monkeypatch):
     )
 
 
+def test_a_catalogue_in_blocks_has_the_same_content_vectors_and_gradients(monkeypatch):
+    net = model_of("multidae").backbone
+    weights = list(net.candidate.mlps.parameters())
+    monkeypatch.setattr("bundlebench_plugins.construction.tower.MOST_ROWS_KEPT", 10)
+    monkeypatch.setattr("bundlebench_plugins.construction.tower.BLOCK", 7)
+    found, expected = 2 * net.candidate.content(net.features, None), views(net.candidate)[0]
+    assert_close(found, expected)
+    assert_close(*(torch.autograd.grad(rows.sin().mean(), weights) for rows in (found, expected)))
+
+
 def test_bilstm():
     net = (model := model_of("bilstm")).backbone
     lstm = torch.nn.LSTM(net.options.width, net.options.width, num_layers=2, bidirectional=True)

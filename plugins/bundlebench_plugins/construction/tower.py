@@ -5,11 +5,13 @@ from typing import Self
 import torch
 from pydantic import NonNegativeFloat, PositiveInt, model_validator
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from bundlebench.interfaces import View, column_counts
 from bundlebench.nn import TrainingOptions, linear, normalise, table, take
 
 MODALITIES = "media", "text"
+MOST_ROWS_KEPT, BLOCK = 2**17, 2**13
 
 
 class TowerOptions(TrainingOptions):
@@ -81,6 +83,12 @@ class Tower(nn.Module):
 
     def content(self, features: ItemFeatures, items: Tensor | None) -> Tensor:
         """The mean over modalities of N(MLP(N(x)))."""
+        if items is None and len(features.has_feedback) > MOST_ROWS_KEPT:
+            # The hidden layers of a huge catalogue take gigabytes, so the backward pass computes them again.
+            blocks = torch.arange(len(features.has_feedback), device=features.has_feedback.device).split(
+                BLOCK
+            )
+            return torch.cat([checkpoint(self.content, features, ids, use_reentrant=False) for ids in blocks])
         mean = None
         for name, mlp in self.mlps.items():
             inputs = features(name, items)
