@@ -183,7 +183,9 @@ def test_ratios_modalities_and_backbones_show_the_records(study, out):
     page = study("diet-modalities")
     for label, option in (("ui", "feedback"), ("mm", "content"), ("bi", "id")):
         expected = stored(out, "standard", "all", "clhe", **{option: False})
-        assert rows(page, f"clhe w/o {label}")[1][0] == f"{expected:.4f}"
+        ablation, whole = rows(page, f"clhe w/o {label}")[1], rows(page, "clhe all views")[1]
+        assert ablation[0] == f"{expected:.4f}"
+        assert float(ablation[4].split()[0]) == pytest.approx(expected - float(whole[0]), abs=2e-4)
     page = study("diet-backbones", backbone=["clhe", "knn", "crosscbr"])
     assert rows(page, "clhe + diet")[1][0] == f"{stored(out, 'standard', 'all', 'clhe', 'diet'):.4f}"
     assert "- crosscbr: it is not for construction." in page and "- knn + diet: it has no tap" in page

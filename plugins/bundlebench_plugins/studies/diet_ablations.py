@@ -20,9 +20,11 @@ from bundlebench_plugins.studies.common import (
 )
 
 
-def tables(scenarios: Sequence[Runs], pairs: Sequence[Pair] = ()) -> Iterator[Section]:
+def tables(
+    scenarios: Sequence[Runs], pairs: Sequence[Pair] = (), against: str = "the plain backbone"
+) -> Iterator[Section]:
     for runs in scenarios:
-        text = f"{queries(runs)} Gains are over the plain backbone."
+        text = f"{queries(runs)} Gains are over {against}."
         yield Section(runs.scenario, text, score_table(runs, pairs or over_plain(runs)))
 
 
@@ -130,7 +132,8 @@ class Modalities(DieTStudy):
         scenarios = lab.run(method for name in lab.backbones for method in self.runnable(lab, name))
         series = {name: self.methods(lab, name) for name in lab.backbones}
         yield Section("Figure 3", dots(scenarios, ["whole", *self.views], series))
-        yield from tables(scenarios)
+        pairs = [(ablation, whole) for whole, *ablations in series.values() for ablation in ablations]
+        yield from tables(scenarios, pairs, "the backbone with all views")
 
 
 class Backbones(DieTStudy):
