@@ -37,6 +37,8 @@ def results(
         metric=metric,
         gains=gains,
     )
+    if format not in ("csv", "json"):  # a tiny gain would get an exponent, and look large
+        frame = frame.round(dict.fromkeys(("value", "base", "gain", "low", "high"), 4))
     print(bundlebench.render(frame, format))
     if frame.empty:
         print(f"No record in {out} matches.", file=sys.stderr)

@@ -96,6 +96,16 @@ def test_the_summary_gives_scores_and_gains():
     assert "0.2100 ± 0.0248" in text and "+0.0300 ± 0.0000 helps" in text
 
 
+@pytest.mark.parametrize(
+    ("format", "shown"), [("plain", " 0.0000 "), ("latex", " 0.0000 "), ("csv", "e-05,")]
+)
+def test_a_tiny_gain_is_rounded_for_readers_and_exact_for_programs(tmp_path, format, shown):
+    for each in seeds("alpha", 0.2, count=1) + seeds("alpha", 0.20003, "diet", count=1):
+        write_record(tmp_path, each)
+    flags = ["--gains", "--metric", "recall@20", "--format", format]
+    assert shown in CliRunner().invoke(app, ["results", "--out", str(tmp_path), *flags]).stdout
+
+
 def test_results_filters_and_names_the_nearest_match(tmp_path):
     for each in seeds("alpha", 0.2) + seeds("beta", 0.3) + seeds("beta", 0.4, "diet", "iid"):
         write_record(tmp_path, each)
