@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 from scipy.sparse import csr_array
 
 from bundlebench import data as datasets
@@ -20,7 +21,7 @@ from bundlebench.reporting.records import Record, write_record
 from bundlebench.reporting.results import results_frame
 from bundlebench.running.choice import Choice
 from bundlebench.running.exporting import ROLES, ids_of, settings_of
-from bundlebench.running.fitting import Bench, Facts
+from bundlebench.running.fitting import Facts
 from bundlebench.running.identity import revision
 from bundlebench.running.machine import environment
 from bundlebench.running.model import Recipe
@@ -89,7 +90,7 @@ def _record(name: str, seed: int, setting: Setting, ranks: Mapping[str, Matrix])
     tally.seconds = time.perf_counter() - started
     plugin = type("Submission", (Backbone,), {"name": name, "__doc__": "Rankings from a file."})
     trial = Trial(setting.key, Recipe(Choice(plugin, Options(), "submitted"), seed=seed), kinds)
-    untrained = Facts({}, 0, None, 0, 0, environment(Bench().device))
+    untrained = Facts({}, 0, None, 0, 0, environment(torch.device("cpu")))
     record = make_record(trial, setting, tally, [untrained] * len(setting.folds), 0)
     content = [[matrix.indptr, matrix.indices, matrix.data] for matrix in ranks.values()]
     return record.model_copy(update={"submitted": True, "key": digest(trial.key, content)})

@@ -50,8 +50,9 @@ def test_the_heterograph_holds_the_views_relations():
         assert (nn.Sparse.of(view.graph, name).matrix != matrix).nnz == 0
 
 
-def test_products(relation, vectors, device):
-    (fast, dense), x, rows = relation, vectors(13, 4), torch.tensor([0, 2, 7], device=device)
+@pytest.mark.parametrize("width", [1, 4])
+def test_products(relation, vectors, device, width):
+    (fast, dense), x, rows = relation, vectors(13, width), torch.tensor([0, 2, 7], device=device)
     same(fast.symmetric() @ x, symmetric(dense) @ x, x)
     same(fast.row_mean() @ x, F.normalize(dense, 1) @ x, x)
     same(fast.at(rows, x), (dense @ x)[rows], x)

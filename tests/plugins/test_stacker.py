@@ -57,7 +57,7 @@ def test_recommendation_lessons_never_see_their_labels_and_cover_each_pair_once(
     view = toy_split("recommendation").train
     labelled = np.zeros(view.user_bundle.shape)
     for source, holdout in recommendation.lessons(view, {}, np.random.default_rng(0)):
-        assert not source.view.user_bundle[holdout.queries.ids].multiply(holdout.targets).nnz
+        assert not source.profiles.bought.matrix[holdout.queries.ids].multiply(holdout.targets).nnz
         labelled[holdout.queries.ids] += holdout.targets.toarray()
     assert_allclose(labelled, view.user_bundle.toarray())
 
@@ -67,8 +67,9 @@ def test_feedback_that_logs_purchases_is_rolled_back_with_them_and_honest_feedba
     logged = replace(honest, user_item=(honest.user_bundle @ honest.bundle_item > 0).astype("f4"))
     for view in (honest, logged):
         source, _ = next(recommendation.lessons(view, {}, np.random.default_rng(0)))
-        expected = honest.user_item if view is honest else source.view.user_bundle @ view.bundle_item > 0
-        assert_allclose(source.view.user_item.toarray(), expected.toarray())
+        bought, feedback = source.profiles.bought.matrix, source.profiles.y.matrix
+        expected = honest.user_item if view is honest else bought @ view.bundle_item
+        assert_allclose(feedback.toarray() > 0, expected.toarray() > 0)
 
 
 @pytest.mark.parametrize("owners", [True, False])

@@ -25,6 +25,7 @@ from bundlebench_plugins.stacker.shortlist import Lesson, Signals, dense_columns
 
 RANK, HISTORY_RANK, BROAD_RANK = 384, 128, 32
 RIDGE, SHARP_RIDGE = 20, 2
+DAMPING = 0.25
 MOST_LISTS = 20_000
 KEPT_ITEMS = (1, 1), (1, 0.2), (1, 1), (1, 0.4), (0.6, 1), (1, 0.6), (1, 1), (0.8, 0.8), (1, 0.2), (1, 0.4)
 """For each fold, the share of the bundles' items that is kept when learning, and when asked.
@@ -38,7 +39,7 @@ class Profiles:
 
     def __init__(self, view: View) -> None:
         self.bought = Sparse(view.user_bundle)
-        self.x, self.y, self.z = (Sparse(unit_rows(matrix, 0.25)) for matrix in view.relations.values())
+        self.x, self.y, self.z = (Sparse(unit_rows(matrix, DAMPING)) for matrix in view.relations.values())
         blocks = np.array_split(np.arange(view.users), 1 + view.users // 2048)
         squares = np.concatenate(
             [(view.user_bundle[users] @ self.z.matrix).power(2).sum(1) for users in blocks]
@@ -51,19 +52,19 @@ def _column(values: Array) -> Tensor:
     return torch.tensor(values, dtype=torch.float32)[:, None]
 
 
-def _eigenpairs(view: View, kernel: Callable[[Tensor], Tensor], rank: int) -> dict[str, Tensor]:
+def _eigenpairs(x: Sparse, kernel: Callable[[Tensor], Tensor], rank: int) -> dict[str, Tensor]:
     """K·Q, XᵀQ and w, for the top eigenpairs (Q, w) of a kernel K among the users who bought a bundle."""
-    buyers = torch.tensor(np.flatnonzero(row_counts(view.user_bundle)))
+    buyers = torch.tensor(np.flatnonzero(x.row_sums))
 
-    def times(basis: Tensor) -> Tensor:
-        return kernel(basis.new_zeros(view.users, basis.shape[1]).index_copy_(0, buyers, basis))
+    def for_all_users(basis: Tensor) -> Tensor:
+        return basis.new_zeros(x.shape[0], basis.shape[1]).index_copy_(0, buyers, basis)
 
     basis = torch.randn(len(buyers), min(rank, len(buyers)))
     for _ in range(3):
-        basis = torch.linalg.qr(times(basis)[buyers]).Q
-    image = times(basis)
+        basis = torch.linalg.qr(kernel(for_all_users(basis))[buyers]).Q
+    image = kernel(for_all_users(basis))
     values, rotation = torch.linalg.eigh(basis.T @ image[buyers])
-    bundles = Sparse(view.user_bundle[buyers.numpy()]).T @ (basis @ rotation)
+    bundles = x.T @ for_all_users(basis @ rotation)
     return {"users": image @ rotation, "bundles": bundles, "values": values}
 
 
@@ -77,19 +78,23 @@ def learn(view: View) -> dict[str, Tensor]:
     def history(v: Tensor) -> Tensor:
         return p.y @ (p.z.T @ (p.z @ (p.y.T @ v)))
 
-    spectra = {"mixed": _eigenpairs(view, mixed, RANK), "history": _eigenpairs(view, history, HISTORY_RANK)}
+    spectra = {
+        "mixed": _eigenpairs(p.bought, mixed, RANK),
+        "history": _eigenpairs(p.bought, history, HISTORY_RANK),
+    }
     learnt = {f"{name}.{part}": values for name, parts in spectra.items() for part, values in parts.items()}
     return learnt | {"contents": torch.tensor(np.stack(view.bundle_item.nonzero()))}
 
 
 class Source:
     def __init__(self, view: View, learnt: Mapping[str, Tensor]) -> None:
-        self.view, self.learnt, self.profiles = view, learnt, Profiles(view)
+        self.learnt, self.profiles = learnt, Profiles(view)
         x, y, z = view.relations.values()
         mean_of_items = Sparse(z).row_mean().matrix
         bundles, items = learnt["contents"].numpy()
+        former = binary_matrix(bundles, items, z.shape)
         self.contents = Sparse(z)
-        self.former = Sparse(unit_rows(binary_matrix(bundles, items, z.shape), 0.25))
+        self.former = Sparse(unit_rows(former, DAMPING)) if (former != z).nnz else self.profiles.z
         self.popularity = _column(column_counts(x))
         self.of_bundles = [
             self.popularity,
@@ -109,11 +114,18 @@ class Source:
         p, former, users, known = self.profiles, self.former, queries.ids, entries(queries.known)
         history, bought = p.y.matrix[users], p.xz.matrix[users]
         items = dense_columns(history)
-        like_bought, like_history = p.z @ dense_columns(bought @ p.z.matrix), p.z @ items
+
+        def likeness(z: Sparse) -> tuple[Tensor, Tensor]:
+            return z @ dense_columns(bought @ z.matrix), z @ items
+
+        like_bought, like_history = likeness(p.z)
+        former_bought, former_history = (
+            (like_bought.clone(), like_history.clone()) if former is p.z else likeness(former)
+        )
         # Cosines with every user. A user's own adds only to the known bundles, which are cleared below.
         by_items, by_bundles = p.y @ items, p.xz @ like_bought
         same_items, similar_bundles = p.bought.T @ by_items**3, p.bought.T @ by_bundles**3
-        regression, former_history = self.regression("mixed", users, RIDGE), former @ items
+        regression = self.regression("mixed", users, RIDGE)
         absolute = [
             ("spectrum", 20 * regression),
             ("like-history", 20 * like_history),
@@ -128,7 +140,7 @@ class Source:
             ("like-history", like_history),
             ("like-history", p.z @ (p.z.T @ like_history)),
             ("former-contents", former_history),
-            ("former-contents", former @ dense_columns(bought @ former.matrix)),
+            ("former-contents", former_bought),
             ("former-contents", former @ (former.T @ regression)),
             ("spectrum", regression),
             ("spectrum", self.regression("mixed", users, SHARP_RIDGE)),

@@ -20,9 +20,9 @@ from bundlebench_plugins.studies.common import (
 )
 
 
-def tables(
-    scenarios: Sequence[Runs], pairs: Sequence[Pair] = (), against: str = "the plain backbone"
-) -> Iterator[Section]:
+def tables(scenarios: Sequence[Runs], pairs: Sequence[Pair] = ()) -> Iterator[Section]:
+    labels = {base.label for _, base in pairs if base.label}
+    against = f"the backbone with {labels.pop()}" if labels else "the plain backbone"
     for runs in scenarios:
         text = f"{queries(runs)} Gains are over {against}."
         yield Section(runs.scenario, text, score_table(runs, pairs or over_plain(runs)))
@@ -133,7 +133,7 @@ class Modalities(DieTStudy):
         series = {name: self.methods(lab, name) for name in lab.backbones}
         yield Section("Figure 3", dots(scenarios, ["whole", *self.views], series))
         pairs = [(ablation, whole) for whole, *ablations in series.values() for ablation in ablations]
-        yield from tables(scenarios, pairs, "the backbone with all views")
+        yield from tables(scenarios, pairs)
 
 
 class Backbones(DieTStudy):
