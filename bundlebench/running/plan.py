@@ -1,7 +1,7 @@
 """A plan: the trials of an experiment, and what does not fit and why."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
@@ -11,7 +11,7 @@ from bundlebench import data as datasets
 from bundlebench import registry
 from bundlebench.errors import UsageError
 from bundlebench.interfaces import Data, Task, View
-from bundlebench.nn import NeuralBackbone
+from bundlebench.nn import NeuralBackbone, TrainingOptions
 from bundlebench.reporting.records import record_path
 from bundlebench.running.choice import Choice, choose, sweep
 from bundlebench.running.experiment import Experiment
@@ -56,6 +56,15 @@ class Plan:
                 trial
             )
         return list(jobs.values())
+
+    def work(self, job: Sequence[Trial]) -> int:
+        """A rough measure of a job's time: the training pairs, for each epoch and each test."""
+        recipe, settings = job[0].recipe, [self.settings[trial.setting] for trial in job]
+        options = recipe.backbone.options
+        epochs = options.epochs if isinstance(options, TrainingOptions) else 1
+        tests = sum(len(setting.folds[0].conditions) for setting in settings)
+        passes = min(epochs, recipe.epoch_cap or epochs) + tests
+        return passes * sum(fold.view.examples.nnz for fold in settings[0].folds)
 
 
 def misfit(backbone: Choice, enhancer: Choice, view: View) -> str | None:

@@ -2,9 +2,10 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from datetime import timedelta
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
 from bundlebench.interfaces import Task
 from bundlebench.running.plan import Plan
@@ -40,10 +41,13 @@ def report_failure(subject: str, failure: Failure) -> None:
 class Bars:
     """A bar for the fits and one for the present fit's epochs. A log gets a line for each fit instead."""
 
-    def __init__(self, fits: int) -> None:
-        columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
+    def __init__(self, fits: int, work: float | None = None) -> None:
+        """The time left goes by the `work` left, of which a fit does 1 unless it says otherwise."""
+        self._done, self._count = 0, fits
         self._progress = Progress(
-            *columns,
+            TextColumn("{task.description}", markup=False),
+            BarColumn(),
+            TextColumn("{task.fields[count]}"),
             TimeRemainingColumn(),
             console=console,
             transient=True,
@@ -52,8 +56,8 @@ class Bars:
             redirect_stdout=False,
             disable=not console.is_terminal,
         )
-        self._fits = self._progress.add_task("Fits", total=fits)
-        self._epochs = self._progress.add_task("", visible=False)
+        self._fits = self._progress.add_task("Fits", total=work or fits, count=f"0/{fits}")
+        self._epochs = self._progress.add_task("", visible=False, count="")
 
     def __enter__(self) -> "Bars":
         self._progress.start()
@@ -66,12 +70,17 @@ class Bars:
     def epoch(self, name: str, done: int, epochs: int) -> None:
         if done == 1:
             self._progress.reset(self._epochs)
-        self._progress.update(self._epochs, description=name, completed=done, total=epochs, visible=True)
+        count = f"{done}/{epochs}"
+        self._progress.update(
+            self._epochs, description=name, completed=done, total=epochs, visible=True, count=count
+        )
 
-    def fit_done(self, description: str) -> None:
-        self._progress.advance(self._fits)
+    def fit_done(self, description: str, work: float = 1) -> None:
+        self._done += 1
+        count = f"{self._done}/{self._count}"
+        self._progress.update(self._fits, advance=work, count=count)
         self._progress.update(self._epochs, visible=False)
-        fits = self._progress.tasks[0]
         if not console.is_terminal:
-            left = f", about {fits.time_remaining:.0f} s left" if fits.time_remaining else ""
-            console.print(f"[{fits.completed:.0f}/{fits.total:.0f}{left}] {description}")
+            seconds = self._progress.tasks[0].time_remaining
+            left = f", about {timedelta(seconds=seconds)} left" if seconds else ""
+            console.print(f"[{count}{left}] {description}")

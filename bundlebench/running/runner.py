@@ -76,7 +76,8 @@ def _execute(plan: Plan, trials: Sequence[Trial], compute: Compute) -> Iterator[
     for subject, failure in plan.failures:
         report_failure(subject, failure)
     jobs = plan.jobs(trials)
-    with Bars(len(jobs)) as bars, closing(compute.run(plan, jobs, bars.epoch)) as finished:
+    bars = Bars(len(jobs), sum(map(plan.work, jobs)))
+    with bars, closing(compute.run(plan, jobs, bars.epoch)) as finished:
         for job, outcomes in finished:
             told = set()
             for outcome in outcomes:
@@ -87,7 +88,7 @@ def _execute(plan: Plan, trials: Sequence[Trial], compute: Compute) -> Iterator[
                     told.add(outcome.message)
                 else:
                     yield outcome
-            bars.fit_done(plan.describe(job[0]))
+            bars.fit_done(plan.describe(job[0]), plan.work(job))
 
 
 def raise_failures(plan: Plan) -> None:

@@ -1,6 +1,7 @@
 """Planning, sharing of fits, records and failures, through `run` and the command line."""
 
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +14,7 @@ from bundlebench import BundleBenchError, UsageError
 from bundlebench.cli import app
 from bundlebench.interfaces import Backbone, Condition, Enhancer, Holdout, Scenario
 from bundlebench.reporting.records import read_records
-from bundlebench.running import fitting
+from bundlebench.running import fitting, progress
 from bundlebench.running.identity import revision
 from bundlebench.testing import fitted, scores_of, toy_split
 from bundlebench_plugins.baselines.knn import KNN
@@ -231,3 +232,17 @@ def test_list_and_show():
     shown = CliRunner().invoke(app, ["show", "rdiffbr"]).stdout
     assert "Fits: bgcn, midgn, hypermbr, crosscbr, multicbr, bundlegt, dcbr" in shown
     assert all(bundlebench.show(name).startswith(name) for name in ("demo", "clhe", "pop-to-lt", "mrr"))
+
+
+def test_the_time_left_weighs_fits_by_their_data_and_epochs(run, monkeypatch, capsys):
+    """On a clock that takes a second for each epoch, whatever the model."""
+    clock, train = [0.0], fitting._train
+
+    def timed(model, context):
+        clock[0] += model.recipe.backbone.options.epochs + 1  # and one for the test
+        return train(model, context)
+
+    monkeypatch.setattr(fitting, "_train", timed)
+    monkeypatch.setattr(progress.console, "get_time", lambda: clock[0])
+    run("crosscbr", epochs=None, options={"crosscbr": {"epochs": [1, 2, 9]}})
+    assert re.search(r"\[2/3, about 0:00:1[01] left\]", capsys.readouterr().err)
