@@ -123,8 +123,6 @@ class _Product(Operation):
     @staticmethod
     def forward(ctx: Any, operator: Sparse, x: Tensor) -> Tensor:
         ctx.operator = operator
-        if x.shape[1] == 1 and x.is_cpu:  # one query; `product` is slow on rows that narrow
-            return torch.from_numpy(operator.matrix @ x.detach().numpy()).to(x.dtype)
         return product(*operator._parts(x), x.detach())
 
     @staticmethod
