@@ -1,4 +1,5 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -53,23 +54,28 @@ def test_emptied_bundles_are_still_known_by_their_former_contents():
     assert_allclose(features(after, "former-contents")[0], features(before, "like-history")[0], atol=1e-6)
 
 
-def test_recommendation_lessons_never_see_their_labels_and_cover_each_pair_once():
+@pytest.fixture
+def seen_views(monkeypatch):
+    """Each lesson's source is only the view that it was given."""
+    monkeypatch.setattr(recommendation, "Source", lambda view, learnt: SimpleNamespace(view=view))
+
+
+def test_recommendation_lessons_never_see_their_labels_and_cover_each_pair_once(seen_views):
     view = toy_split("recommendation").train
     labelled = np.zeros(view.user_bundle.shape)
     for source, holdout in recommendation.lessons(view, {}, np.random.default_rng(0)):
-        assert not source.profiles.bought.matrix[holdout.queries.ids].multiply(holdout.targets).nnz
+        assert not source.view.user_bundle[holdout.queries.ids].multiply(holdout.targets).nnz
         labelled[holdout.queries.ids] += holdout.targets.toarray()
     assert_allclose(labelled, view.user_bundle.toarray())
 
 
-def test_feedback_that_logs_purchases_is_rolled_back_with_them_and_honest_feedback_is_not():
+def test_feedback_that_logs_purchases_is_rolled_back_with_them_and_honest_feedback_is_not(seen_views):
     honest = toy_split("recommendation").train
     logged = replace(honest, user_item=(honest.user_bundle @ honest.bundle_item > 0).astype("f4"))
     for view in (honest, logged):
         source, _ = next(recommendation.lessons(view, {}, np.random.default_rng(0)))
-        bought, feedback = source.profiles.bought.matrix, source.profiles.y.matrix
-        expected = honest.user_item if view is honest else bought @ view.bundle_item
-        assert_allclose(feedback.toarray() > 0, expected.toarray() > 0)
+        expected = honest.user_item if view is honest else source.view.user_bundle @ view.bundle_item > 0
+        assert_allclose(source.view.user_item.toarray(), expected.toarray())
 
 
 @pytest.mark.parametrize("owners", [True, False])
