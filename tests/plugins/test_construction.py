@@ -3,13 +3,15 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from torch.nn import functional as F
 from torch.testing import assert_close
 
+import bundlebench
 from bundlebench import nn, registry
-from bundlebench.interfaces import Bundles, Queries, column_counts, keep_entries
+from bundlebench.interfaces import Bundles, Dataset, Queries, Tables, column_counts, keep_entries
 from bundlebench.testing import fitted, scores_of, toy_split
 from bundlebench_plugins.construction.feedback import LightGCN
 
@@ -76,9 +78,32 @@ def means(items):
     return torch.stack([items[members].mean(0) for members in LISTS])
 
 
-def test_multidae():
-    net = (model := model_of("multidae")).backbone
-    check(model, means(summed(net.query)), summed(net.candidate))
+@pytest.mark.parametrize("scale", [1, 3])
+def test_multidae(scale):
+    net = (model := model_of("multidae", scale=scale)).backbone
+    check(model, means(scale * summed(net.query)), scale * summed(net.candidate))
+
+
+class Pairs(Dataset):
+    """No item is in two bundles, so only content says which belong together."""
+
+    name, synthetic = "pairs", True
+
+    def load(self, data_dir):
+        items, random = np.arange(1200), np.random.default_rng(0)
+        text = random.normal(size=(60, 32))[items // 2 % 60] + 0.3 * random.normal(size=(1200, 32))
+        return Tables(
+            bundle_item=pd.DataFrame({"bundle": items // 2, "item": items}),
+            items=pd.DataFrame({"item": items}),
+            features={"text": text.astype("float32")},
+        )
+
+
+@pytest.mark.parametrize("backbone", ["multivae", "bilstm"])
+def test_content_alone_is_learnt_under_the_defaults(backbone, tmp_path):
+    """A query's theme has 19 other items, so chance is 0.02 and the best recall is 1."""
+    frame = bundlebench.run(Pairs, backbone, baselines=False, out=tmp_path)
+    assert frame.query("metric == 'recall@20'").value.item() > 0.8
 
 
 def test_multivae(monkeypatch):

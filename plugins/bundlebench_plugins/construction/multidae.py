@@ -1,11 +1,12 @@
 from torch import Tensor
 
 from bundlebench.interfaces import Sets
-from bundlebench_plugins.construction.base import TwoTowers, averaged
+from bundlebench_plugins.construction.base import averaged
+from bundlebench_plugins.construction.scaled import ScaledTowers
 from bundlebench_plugins.sources import diet_tables
 
 
-class MultiDAE(TwoTowers):
+class MultiDAE(ScaledTowers):
     """A bundle is the mean of its items."""
 
     name, revision = "multidae", 1

@@ -3,23 +3,23 @@ from pydantic import NonNegativeFloat
 from torch import Tensor
 
 from bundlebench.interfaces import Bundles, Sets
-from bundlebench_plugins.construction.base import Side, TwoTowers, averaged
-from bundlebench_plugins.construction.tower import TowerOptions
+from bundlebench_plugins.construction.base import Side, averaged
+from bundlebench_plugins.construction.scaled import ScaledOptions, ScaledTowers
 from bundlebench_plugins.sources import diet_tables
 
 
-class MultiVAEOptions(TowerOptions):
+class MultiVAEOptions(ScaledOptions):
     kl_weight: NonNegativeFloat = 0
     """κ."""
 
 
-class MultiVAE(TwoTowers):
+class MultiVAE(ScaledTowers):
     """A bundle is a Gaussian, whose mean and log-variance are the mean of its items'."""
 
     name, revision = "multivae", 1
     paper = "Liang et al., 2018, as adapted to bundles for CLHE"
     options: MultiVAEOptions
-    space = {**TwoTowers.space, "kl_weight": [0, 0.01, 0.1, 0.2]}
+    space = {**ScaledTowers.space, "kl_weight": [0, 0.01, 0.1, 0.2]}
     published = diet_tables((0.3076, 0.1891), (0.0570, 0.0285))
     query_widths = 2
 
