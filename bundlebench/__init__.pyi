@@ -13,9 +13,9 @@ from .running.catalogue import show as show
 from .running.exporting import export as export
 from .running.runner import run as run
 from .running.submissions import score as score
-from .running.suggestions import TrainedModel as TrainedModel
-from .running.suggestions import load_model as load_model
-from .running.training import train as train
 from .running.tuning import tune as tune
 from .scaffold import new_plugin as new_plugin
+from .serving.suggestions import TrainedModel as TrainedModel
+from .serving.suggestions import load_model as load_model
+from .serving.training import train as train
 from .studies.conducting import study as study

@@ -28,3 +28,9 @@ def device(request):
     if request.param == "cuda" and not torch.cuda.is_available():
         pytest.skip("there is no GPU")
     return torch.device(request.param)
+
+
+@pytest.fixture(scope="session")
+def cases():
+    """Small made-up shops, each with one thing that real files do."""
+    return Path(__file__).with_name("cases")

@@ -8,7 +8,7 @@ from typer import Option
 
 import bundlebench
 from bundlebench.cli.app import app
-from bundlebench.cli.options import Columns, DataDir, column_map
+from bundlebench.cli.options import Columns, DataDir, Encoding, Exclude, TimeFormat, reading
 from bundlebench.errors import UsageError
 
 Datasets = Annotated[list[str] | None, Option("--dataset", help="A dataset's name, or a folder of tables.")]
@@ -77,6 +77,9 @@ def run(
     ] = None,
     config: Config = None,
     column: Columns = None,
+    encoding: Encoding = None,
+    time_format: TimeFormat = None,
+    exclude: Exclude = None,
     device: ConfigDevice = None,
     threads: Threads = None,
     workers: Workers = None,
@@ -101,7 +104,7 @@ def run(
         epochs=epochs,
         baselines=baselines,
         options=options,
-        columns=column_map(column),
+        **reading(column, encoding, time_format, exclude),
         device=device,
         threads=threads,
         workers=workers,

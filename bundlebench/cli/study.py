@@ -7,7 +7,7 @@ from typer import Argument, Option
 import bundlebench
 from bundlebench.cli import run
 from bundlebench.cli.app import app
-from bundlebench.cli.options import DEFAULT_OUT, Columns, DataDir, Out, column_map
+from bundlebench.cli.options import DEFAULT_OUT, Columns, DataDir, Encoding, Exclude, Out, TimeFormat, reading
 from bundlebench.errors import UsageError
 
 
@@ -22,6 +22,9 @@ def study(
     epochs: run.Epochs = None,
     settings: run.Settings = None,
     column: Columns = None,
+    encoding: Encoding = None,
+    time_format: TimeFormat = None,
+    exclude: Exclude = None,
     device: run.Device = "auto",
     threads: run.Threads = None,
     workers: run.Workers = None,
@@ -43,7 +46,7 @@ def study(
         seeds=seeds,
         epochs=epochs,
         options=options,
-        columns=column_map(column),
+        **reading(column, encoding, time_format, exclude),
         device=device,
         threads=threads,
         workers=workers,

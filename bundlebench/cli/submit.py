@@ -8,7 +8,7 @@ from typer import Argument, Option
 import bundlebench
 from bundlebench.cli.app import app
 from bundlebench.cli.data import Name, data_app
-from bundlebench.cli.options import DEFAULT_OUT, Columns, DataDir, Out, column_map
+from bundlebench.cli.options import DEFAULT_OUT, Columns, DataDir, Encoding, Exclude, Out, TimeFormat, reading
 from bundlebench.cli.run import TaskName
 
 ScenarioName = Annotated[str, Option("--scenario", help="The scenario whose queries are asked.")]
@@ -21,11 +21,19 @@ def export(
     task: TaskName = None,
     scenario: ScenarioName = "standard",
     column: Columns = None,
+    encoding: Encoding = None,
+    time_format: TimeFormat = None,
+    exclude: Exclude = None,
     data_dir: DataDir = None,
 ) -> None:
     """Write the training data and the queries as CSV, with no test label."""
     folders = bundlebench.export(
-        dataset, to, task=task, scenario=scenario, columns=column_map(column), data_dir=data_dir
+        dataset,
+        to,
+        task=task,
+        scenario=scenario,
+        **reading(column, encoding, time_format, exclude),
+        data_dir=data_dir,
     )
     print(*folders, sep="\n")
 
@@ -39,6 +47,9 @@ def score(
     scenario: ScenarioName = "standard",
     seed: Annotated[int, Option(min=0, help="Which of the method's runs this is.")] = 0,
     column: Columns = None,
+    encoding: Encoding = None,
+    time_format: TimeFormat = None,
+    exclude: Exclude = None,
     out: Out = DEFAULT_OUT,
     data_dir: DataDir = None,
 ) -> None:
@@ -50,7 +61,7 @@ def score(
         task=task,
         scenario=scenario,
         seed=seed,
-        columns=column_map(column),
+        **reading(column, encoding, time_format, exclude),
         out=out,
         data_dir=data_dir,
     )

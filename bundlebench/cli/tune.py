@@ -8,7 +8,7 @@ from typer import Option
 import bundlebench
 from bundlebench.cli import run
 from bundlebench.cli.app import app
-from bundlebench.cli.options import Columns, DataDir, column_map
+from bundlebench.cli.options import Columns, DataDir, Encoding, Exclude, TimeFormat, reading
 
 
 @app.command()
@@ -25,6 +25,9 @@ def tune(
     settings: run.Settings = None,
     config: run.Config = None,
     column: Columns = None,
+    encoding: Encoding = None,
+    time_format: TimeFormat = None,
+    exclude: Exclude = None,
     device: run.ConfigDevice = None,
     threads: run.Threads = None,
     out: run.ConfigOut = None,
@@ -45,7 +48,7 @@ def tune(
         task=task,
         epochs=epochs,
         options=options,
-        columns=column_map(column),
+        **reading(column, encoding, time_format, exclude),
         device=device,
         threads=threads,
         out=out,

@@ -1,10 +1,9 @@
 from .fetching import PublicDataset as PublicDataset
-from .layouts import read_clhe_layout as read_clhe_layout
-from .layouts import read_pair_layout as read_pair_layout
 from .loading import at_hand as at_hand
 from .loading import load as load
 from .loading import load_for_training as load_for_training
-from .tables import Table as Table
-from .tables import open_table as open_table
-from .tables import read_table as read_table
+from .read.layouts import read_clhe_layout as read_clhe_layout
+from .read.layouts import read_pair_layout as read_pair_layout
+from .read.options import ReadArguments as ReadArguments
+from .read.tables import read_table as read_table
 from .text import embed_texts as embed_texts

@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 from scipy.sparse import vstack
 
 from bundlebench.data.loading import Choice, Loaded, prepare
-from bundlebench.data.sides import copies
+from bundlebench.data.read.options import ReadArguments, ReadOptions
+from bundlebench.data.split.assign import copies
 from bundlebench.interfaces import Array, Split, Task, column_counts, row_counts
 
 TAIL = 0.3
@@ -16,10 +17,13 @@ TAIL = 0.3
 
 
 def describe_dataset(
-    dataset: Choice, data_dir: Path | None = None, columns: Mapping[str, str] | None = None
+    dataset: Choice,
+    data_dir: Path | None = None,
+    columns: Mapping[str, str] | None = None,
+    **reading: Unpack[ReadArguments],
 ) -> dict[str, Any]:
     """A dataset's source, citation, licence, fingerprint, counts as given, and splits."""
-    loaded = prepare(dataset, data_dir, columns)
+    loaded = prepare(dataset, data_dir, ReadOptions(columns or {}, **reading))
     data, whole = loaded.data, loaded.numbered.whole
     tasks = {
         task: {
@@ -106,13 +110,16 @@ def _audit_task(loaded: Loaded, task: Task) -> dict[str, Any]:
 
 
 def audit(
-    dataset: Choice, data_dir: Path | None = None, columns: Mapping[str, str] | None = None
+    dataset: Choice,
+    data_dir: Path | None = None,
+    columns: Mapping[str, str] | None = None,
+    **reading: Unpack[ReadArguments],
 ) -> dict[str, Any]:
     """Leaks, overlap, copies, cold cases and ties.
 
     `leaks` is about the data as it was given; `sealed` says that runs do not see the leak.
     """
-    loaded = prepare(dataset, data_dir, columns)
+    loaded = prepare(dataset, data_dir, ReadOptions(columns or {}, **reading))
     tasks = {task: _audit_task(loaded, task) for task in loaded.prepared}
     return {
         "dataset": loaded.data.name,
@@ -120,6 +127,8 @@ def audit(
         "sealed": any(found["sealed"] for found in tasks.values()),
         "split_overlap": loaded.numbered.overlap,
         "repeated_rows": dict(loaded.numbered.repeated),
+        "loading_report": loaded.numbered.report,
+        "possible_fees": dict(loaded.data.possible_fees),
         "only_bundled_items": bool(column_counts(loaded.numbered.whole.bundle_item).all()),
         "tasks": tasks,
     }

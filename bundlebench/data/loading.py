@@ -2,24 +2,38 @@
 
 import os
 import pkgutil
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TypeAlias
-from urllib.parse import parse_qsl, urlencode
+from typing import TypeAlias, Unpack
 
+import pandas as pd
 import platformdirs
 
 from bundlebench import registry
+from bundlebench.data.fees import possible_fees
 from bundlebench.data.fetching import PublicDataset
-from bundlebench.data.numbering import Numbered, number
-from bundlebench.data.splits import Prepared, construction, recommendation
+from bundlebench.data.lookup import table_of
+from bundlebench.data.numbering import COLUMNS, Numbered, number
+from bundlebench.data.read.folders import Own, own_dataset
+from bundlebench.data.read.options import ReadArguments, ReadOptions
+from bundlebench.data.split.build import Prepared, construction, recommendation
 from bundlebench.errors import DataError, UsageError
-from bundlebench.interfaces import Data, Dataset, Task
+from bundlebench.interfaces import Data, Dataset, Split, Tables, Task, View
 from bundlebench.storage import digest
 
-Choice: TypeAlias = str | Path | type[Dataset]
+Choice: TypeAlias = str | Own | type[Dataset]
+
+
+@dataclass(frozen=True, eq=False)
+class Resolved:
+    plugin: type[Dataset]
+    selector: str
+    """What finds it again."""
+    preset: str | None = None
+    options: ReadOptions = field(default_factory=ReadOptions)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,48 +58,59 @@ def at_hand(data_dir: Path | None = None) -> list[str]:
     return [name for name, plugin in registry.plugins("dataset").items() if plugin.at_hand(folder)]
 
 
-def _folder(path: Path, columns: Mapping[str, str]) -> tuple[type[Dataset], str, None]:
-    from bundlebench.data.folders import folder_dataset
+def _own(given: Own, options: ReadOptions) -> Resolved:
+    where = "tables"
+    if isinstance(given, Path):
+        # A selector may be too long for a file's name, which `Path.exists` takes for an error.
+        if "?" in given.name and not os.path.exists(given):  # noqa: PTH110
+            name, query = given.name.rsplit("?", 1)
+            given, options = given.with_name(name), options.over(query)
+        if not given.exists():
+            raise UsageError(f"There is no folder or file {given}.")
+        where = os.path.normpath(given.absolute())
+        given = Path(where)
+    excluded = []
+    if options.exclude is not None:
+        table, _ = table_of(options.exclude, ["item"], options.columns, options.encoding, may_be_empty=True)
+        excluded = table["item"].tolist()
+    query = options.query(excluded)
+    return Resolved(
+        own_dataset(given, options, excluded), f"{where}?{query}" if query else where, None, options
+    )
 
-    if not path.exists() and "?" in path.name:
-        name, query = path.name.rsplit("?", 1)
-        path, columns = path.with_name(name), {**dict(parse_qsl(query)), **columns}
-    if path.is_file():
-        raise UsageError(f"{path} is a file. Give the folder that holds the tables.")
-    if not path.is_dir():
-        raise UsageError(f"There is no folder {path}.")
-    path = Path(os.path.normpath(path.absolute()))
-    return folder_dataset(path, columns), f"{path}?{urlencode(columns)}" if columns else str(path), None
 
-
-def resolve(dataset: Choice, columns: Mapping[str, str] | None) -> tuple[type[Dataset], str, str | None]:
-    """The dataset's class, a selector that finds it again, and the key of its presets."""
+def resolve(dataset: Choice, options: ReadOptions) -> Resolved:
+    if isinstance(dataset, pd.DataFrame | Mapping):
+        return _own(dataset, options)
     if isinstance(dataset, Path) or (isinstance(dataset, str) and dataset != Path(dataset).name):
-        return _folder(Path(dataset).expanduser(), columns or {})
+        return _own(Path(dataset).expanduser(), options)
     registered = registry.plugins("dataset")
     if isinstance(dataset, str) and dataset not in registered:
         if dataset and Path(dataset).exists():
-            return _folder(Path(dataset), columns or {})
+            return _own(Path(dataset), options)
         if ":" in dataset:
             with suppress(ImportError, AttributeError, ValueError):
                 dataset = pkgutil.resolve_name(dataset)
     plugin = registry.find("dataset", dataset)
+    if options.exclude is not None:
+        raise UsageError(f"--exclude is for your own tables, and {plugin.name} is a dataset plugin.")
     named = registered.get(plugin.name) is plugin
     selector = plugin.name if named else f"{plugin.__module__}:{plugin.__qualname__}"
-    return plugin, selector, plugin.presets_of or plugin.name.removesuffix("-published")
+    return Resolved(plugin, selector, plugin.presets_of or plugin.name.removesuffix("-published"))
 
 
 def fetch(dataset: Choice, data_dir: Path | None = None) -> list[Path]:
     """Download a public dataset's absent files and verify them all. Other datasets have none."""
-    plugin = resolve(dataset, None)[0]
+    plugin = resolve(dataset, ReadOptions()).plugin
     return list(plugin.fetch(data_folder(data_dir)).values()) if issubclass(plugin, PublicDataset) else []
 
 
-def prepare(
-    dataset: Choice, data_dir: Path | None, columns: Mapping[str, str] | None, final: bool = False
-) -> Loaded:
-    plugin, selector, preset = resolve(dataset, columns)
+def prepare(dataset: Choice, data_dir: Path | None, options: ReadOptions, final: bool = False) -> Loaded:
+    resolved = resolve(dataset, options)
+    plugin = resolved.plugin
     numbered = number(plugin().load(data_folder(data_dir)))
+    for line in numbered.report:
+        print(line, file=sys.stderr)
     outcomes: dict[Task, Prepared | str] = {
         "recommendation": recommendation(numbered, plugin.sealed, final),
         "construction": construction(numbered, plugin.sealed, final, may_fold=not plugin.synthetic),
@@ -97,8 +122,8 @@ def prepare(
         raise DataError(f"{plugin.name} supports neither task. {reasons}")
     data = Data(
         name=plugin.name,
-        selector=selector,
-        preset=preset,
+        selector=resolved.selector,
+        preset=resolved.preset,
         users=numbered.ids["user"],
         bundles=numbered.ids["bundle"],
         items=numbered.ids["item"],
@@ -107,20 +132,52 @@ def prepare(
         fingerprint=digest(numbered.fingerprint, plugin.sealed),
         notes={task: outcome.notes for task, outcome in prepared.items() if outcome.notes},
         synthetic=plugin.synthetic,
+        columns=resolved.options.columns,
+        possible_fees=possible_fees(numbered) if resolved.preset is None else {},
+        withdrawn=numbered.withdrawn,
+        everything={task: outcome.everything for task, outcome in prepared.items() if outcome.everything},
     )
     return Loaded(data, plugin, numbered, prepared, unsupported)
 
 
-def load(dataset: Choice, data_dir: Path | None = None, columns: Mapping[str, str] | None = None) -> Data:
-    """Load a registered dataset (fetching it if absent), a folder of tables, or a `Dataset` class.
+def load(
+    dataset: Choice,
+    data_dir: Path | None = None,
+    columns: Mapping[str, str] | None = None,
+    **reading: Unpack[ReadArguments],
+) -> Data:
+    """Load a registered dataset (fetching it if absent), a `Dataset` class, or your own tables.
 
-    `columns` maps roles to the headers of a folder's tables, as in `{"item": "SKU"}`.
+    Those are a folder, a file or a frame of order lines, or a dict of frames by table name. `columns` maps
+    roles to their headers, as in `{"item": "SKU"}`; `encoding`, `time_format` and `exclude` are as the flags.
     """
-    return prepare(dataset, data_dir, columns).data
+    return prepare(dataset, data_dir, ReadOptions(columns or {}, **reading)).data
 
 
 def load_for_training(
-    dataset: Choice, data_dir: Path | None = None, columns: Mapping[str, str] | None = None
+    dataset: Choice,
+    data_dir: Path | None = None,
+    columns: Mapping[str, str] | None = None,
+    **reading: Unpack[ReadArguments],
 ) -> Data:
-    """As `load`, but each task has one split that trains on all but a seeded 5%, and tests on nothing."""
-    return prepare(dataset, data_dir, columns, final=True).data
+    """As `load`, but each task has a split with no test to choose a model on, and `everything`."""
+    return prepare(dataset, data_dir, ReadOptions(columns or {}, **reading), final=True).data
+
+
+def split_for_training(view: View) -> Split:
+    """The split that `load_for_training` makes, of data that is numbered already."""
+    frames = {
+        name: pd.DataFrame(dict(zip(COLUMNS[name], pairs.nonzero(), strict=True)))
+        for name, pairs in view.relations.items()
+    }
+    if view.by_time:
+        frames["user_bundle"]["timestamp"] = frames["user_bundle"]["bundle"]
+    counts = {"user": view.users, "bundle": view.bundles, "item": view.items}
+    numbered = replace(number(Tables(**frames, counts=counts)), whole=view)
+    if view.task == "recommendation":
+        prepared = recommendation(numbered, seal=True, final=True)
+    else:
+        prepared = construction(numbered, seal=True, final=True, may_fold=False)
+    if isinstance(prepared, str):
+        raise DataError(f"For {view.task}, {prepared}.")
+    return prepared.splits[0]

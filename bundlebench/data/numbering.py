@@ -9,6 +9,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from bundlebench.data import orders
+from bundlebench.data.read.tables import factors
 from bundlebench.errors import DataError
 from bundlebench.interfaces import Array, Matrix, Tables, View, binary_matrix
 from bundlebench.storage import digest
@@ -21,6 +23,7 @@ COLUMNS = {
     "user_bundle": ["user", "bundle"],
     "user_item": ["user", "item"],
     "items": ["item"],
+    "order_lines": ["user", "item"],
     "lone_orders": ["user", "item"],
 }
 
@@ -37,8 +40,15 @@ class Numbered:
     members: pd.DataFrame
     """A row for each entry of `whole.bundle_item`, with a released `split` and `hidden`, if given."""
     lone_orders: pd.DataFrame | None
-    """Where the bundles are orders, those of a single item: `user, item` and perhaps `timestamp`."""
+    """Where the bundles are orders, those of one item: `user, item`, and any `timestamp` and `split`."""
+    dated_feedback: pd.DataFrame | None
+    """Where the purchases have times, the feedback that has too: `user, item` and the first `timestamp`."""
+    undated_feedback: Matrix
+    """The rest of `whole.user_item`. A pair may be in both."""
     titles: tuple[str, ...] | None
+    withdrawn: Array
+    """The items that are not on sale."""
+    report: list[str]
     repeated: Mapping[str, int]
     """For each relation, the rows that repeat an earlier pair."""
     overlap: int
@@ -46,7 +56,7 @@ class Numbered:
 
     @cached_property
     def fingerprint(self) -> str:
-        frames = [self.purchases, self.members, self.lone_orders]
+        frames = [self.purchases, self.members, self.lone_orders, self.dated_feedback]
         columns = [{name: part.to_numpy() for name, part in f.items()} for f in frames if f is not None]
         return digest(dict(self.ids), self.whole.fingerprint, columns)
 
@@ -60,16 +70,6 @@ def _id_order(ids: pd.Index) -> Array:
     return np.asarray(pc.sort_indices(pa.table(keys), [(key, "ascending") for key in keys]))
 
 
-def _factors(column: pd.Series) -> tuple[Array, pd.Index]:
-    """Codes, and the id of each code as text."""
-    if column.dtype != "category":
-        codes, ids = pd.factorize(column)
-        return codes, ids.astype("str")
-    codes, ids = column.cat.codes.to_numpy(), column.cat.categories.astype("str")
-    met = np.bincount(codes, minlength=len(ids)) > 0
-    return (codes, ids) if met.all() else ((np.cumsum(met) - 1)[codes], ids[met])
-
-
 def _renumber(frames: Mapping[str, pd.DataFrame], role: str, count: int | None) -> Array:
     """Replace the ids of one role in every table, and return the original ones."""
     holders = {name: frame for name, frame in frames.items() if role in COLUMNS[name]}
@@ -80,7 +80,7 @@ def _renumber(frames: Mapping[str, pd.DataFrame], role: str, count: int | None) 
             raise DataError(f"The table {name} has a {role} id outside the declared 0 to {count - 1}.")
     if count is not None:
         return np.arange(count).astype(str).astype(object)
-    codes, labels = zip(*(_factors(frame[role]) for frame in holders.values()), strict=True)
+    codes, labels = zip(*(factors(frame[role]) for frame in holders.values()), strict=True)
     merged, ids = pd.factorize(labels[0].append(list(labels[1:])))
     order = _id_order(ids)
     places = np.split(
@@ -91,9 +91,18 @@ def _renumber(frames: Mapping[str, pd.DataFrame], role: str, count: int | None) 
     return np.asarray(ids[order], dtype=object)
 
 
-def _ranks(times: pd.Series) -> Array:
+def _rank_times(frames: Mapping[str, pd.DataFrame]) -> None:
     """Only the order of events matters, so every way of writing times gives the same data."""
-    return np.asarray(pd.factorize(times, sort=True)[0], np.int64)
+    if dated := [frame for frame in frames.values() if "timestamp" in frame]:
+        try:
+            ranks = pd.concat([frame["timestamp"] for frame in dated]).rank(method="dense", na_option="top")
+        except TypeError:
+            raise DataError(
+                "The tables' timestamps are of different types, and cannot be compared."
+            ) from None
+        parts = np.split(ranks.to_numpy(np.int64), np.cumsum([len(frame) for frame in dated[:-1]]))
+        for frame, part in zip(dated, parts, strict=True):
+            frame["timestamp"] = part
 
 
 def _distinct(frame: pd.DataFrame, pair: list[str], labels: list[str]) -> pd.DataFrame:
@@ -108,23 +117,22 @@ def _distinct(frame: pd.DataFrame, pair: list[str], labels: list[str]) -> pd.Dat
     return frame.sort_values(columns).drop_duplicates(pair, ignore_index=True)
 
 
-def _add_orders(frames: dict[str, pd.DataFrame], orders: pd.DataFrame) -> None:
-    """Orders are feedback on the given bundles or, without those, the bundles themselves."""
-    guests = "order " + orders["order"].astype("str")
-    users = orders["user"].astype("str").replace("", None) if "user" in orders else guests
-    # Some exports name the customer on the first line of an order only.
-    orders = orders.assign(user=users.groupby(orders["order"]).transform("first").fillna(guests))
-    if len(frames["bundle_item"]):
-        given = frames["user_item"].astype("str")
-        frames["user_item"] = pd.concat([given, orders[["user", "item"]].astype("str")])
-        return
-    if "timestamp" in orders:
-        orders["timestamp"] = _ranks(orders.groupby("order")["timestamp"].transform("min"))
-    several = orders.groupby("order")["item"].transform("nunique") > 1
-    frames["lone_orders"] = orders[~several].drop(columns="order")
-    frames["bundle_item"] = orders.loc[several, ["order", "item"]].rename(columns={"order": "bundle"})
-    owners = orders[several].drop(columns="item").drop_duplicates("order")
-    frames["user_bundle"] = owners.rename(columns={"order": "bundle"})
+def _frames(tables: Tables) -> tuple[dict[str, pd.DataFrame], list[str]]:
+    """The tables of `COLUMNS` that the dataset gives, and the loading report."""
+    frames, report = {}, list(tables.report)
+    for name in ("bundle_item", "user_bundle", "user_item", "items"):
+        given = getattr(tables, name)
+        frames[name] = pd.DataFrame(columns=COLUMNS[name], dtype=int) if given is None else given.copy(False)
+        if absent := [column for column in COLUMNS[name] if column not in frames[name]]:
+            raise DataError(f"The table {name} has no column '{absent[0]}'.")
+    if tables.orders is not None:
+        lines, skipped = orders.without_outsized(tables.orders)
+        lines, report = orders.with_customers(lines), report + skipped
+        if "timestamp" in lines:
+            lines["timestamp"] = lines.groupby("order")["timestamp"].transform("min")
+        frames |= {"order_lines": lines} if len(frames["bundle_item"]) else orders.as_bundles(lines)
+    _rank_times(frames)
+    return frames, report
 
 
 def _content(items: pd.DataFrame, columns: list[str], count: int) -> tuple[str, ...] | None:
@@ -143,22 +151,18 @@ def _feature(rows: Array, items: Array, count: int) -> Array:
 
 
 def number(tables: Tables) -> Numbered:
-    frames = {}
-    for name in ("bundle_item", "user_bundle", "user_item", "items"):
-        given = getattr(tables, name)
-        frames[name] = pd.DataFrame(columns=COLUMNS[name], dtype=int) if given is None else given.copy(False)
-        if absent := [column for column in COLUMNS[name] if column not in frames[name]]:
-            raise DataError(f"The table {name} has no column '{absent[0]}'.")
-    if "timestamp" in frames["user_bundle"]:
-        frames["user_bundle"]["timestamp"] = _ranks(frames["user_bundle"]["timestamp"])
-    if tables.orders is not None:
-        _add_orders(frames, tables.orders)
+    frames, report = _frames(tables)
     ids = {role: _renumber(frames, role, tables.counts.get(role)) for role in ROLES}
 
-    def matrix(name: str) -> Matrix:
-        left, right = COLUMNS[name]
-        return binary_matrix(frames[name][left], frames[name][right], (len(ids[left]), len(ids[right])))
+    def matrix(*names: str) -> Matrix:
+        left, right = COLUMNS[names[0]]
+        pairs = (np.concatenate([frames[name][role] for name in names]) for role in (left, right))
+        return binary_matrix(next(pairs), next(pairs), (len(ids[left]), len(ids[right])))
 
+    feedback = [name for name in ("user_item", "order_lines") if name in frames]
+    dated = [
+        name for name in feedback if "timestamp" in frames[name] and "timestamp" in frames["user_bundle"]
+    ]
     items, count, listed = frames["items"], len(ids["item"]), frames["user_bundle"]
     for name, rows in tables.features.items():
         if len(rows) != len(items):
@@ -166,22 +170,36 @@ def number(tables: Tables) -> Numbered:
     whole = View(
         "recommendation",
         matrix("user_bundle"),
-        matrix("user_item"),
+        matrix(*feedback),
         matrix("bundle_item"),
         _content(items, ["title", "description"], count),
         _content(items, ["category"], count),
         {name: _feature(rows, items["item"].to_numpy(), count) for name, rows in tables.features.items()},
+        orders="lone_orders" in frames,
     )
-    purchases = _distinct(listed, ["user", "bundle"], ["split" if "split" in listed else "timestamp"])
+    purchases = _distinct(listed, ["user", "bundle"], ["split", "timestamp"])
     lone = frames.get("lone_orders")
+    undated = [name for name in feedback if name not in dated]
     in_splits = listed.drop_duplicates(["user", "bundle", "split"]) if "split" in listed else purchases
+    lines = {name: len(frames[name]) for name in whole.relations}
+    lines["user_item"] += len(frames.get("order_lines", ()))
     return Numbered(
-        ids,
-        whole,
-        purchases,
-        _distinct(frames["bundle_item"], ["bundle", "item"], ["split", "hidden"]),
-        None if lone is None else _distinct(lone, ["user", "item"], ["timestamp"]),
-        _content(items, ["title"], count),
-        {name: len(frames[name]) - relation.nnz for name, relation in whole.relations.items()},
-        len(in_splits[in_splits.duplicated(["user", "bundle"])].drop_duplicates(["user", "bundle"])),
+        ids=ids,
+        whole=whole,
+        purchases=purchases,
+        members=_distinct(frames["bundle_item"], ["bundle", "item"], ["split", "hidden"]),
+        lone_orders=None if lone is None else _distinct(lone, ["user", "item"], ["split", "timestamp"]),
+        dated_feedback=_distinct(pd.concat(frames[n] for n in dated), ["user", "item"], ["timestamp"])
+        if dated
+        else None,
+        undated_feedback=(matrix(*undated) if undated else Matrix(whole.user_item.shape, dtype=np.float32))
+        if dated
+        else whole.user_item,
+        titles=_content(items, ["title"], count),
+        withdrawn=np.sort(items["item"][items["withdrawn"].eq(True)])
+        if "withdrawn" in items
+        else np.zeros(0, int),
+        report=report,
+        repeated={name: lines[name] - relation.nnz for name, relation in whole.relations.items()},
+        overlap=len(in_splits[in_splits.duplicated(["user", "bundle"])].drop_duplicates(["user", "bundle"])),
     )

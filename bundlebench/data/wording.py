@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from bundlebench.data.auditing import TAIL
+from bundlebench.data.fees import fees_in_words
 
 COUNTS = {
     "recommendation": {
@@ -29,6 +30,8 @@ def audit_in_words(report: Mapping[str, Any]) -> Iterator[str]:
     yield f"  Pairs listed in more than one split: {report['split_overlap']:,}"
     repeats = [f"{count:,} in {name}" for name, count in report["repeated_rows"].items() if count]
     yield f"  Repeated rows, counted once: {', '.join(repeats) or 0}"
+    if report["possible_fees"]:
+        yield f"  {fees_in_words(report['possible_fees'])}"
     if report["only_bundled_items"]:
         yield (
             "  Every item is in some bundle. So an item in no training bundle must be in a held-out one, "

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Protocol, TypeAlias, TypeVar
+from typing import Any, ClassVar, Literal, Protocol, TypeAlias, TypeVar
 
 import torch
 from torch import Tensor
@@ -56,6 +56,10 @@ class Backbone(Plugin, ABC):
     """True if the seed changes nothing, so that all seeds share one fit."""
     on_request: ClassVar[bool] = False
     """True if `--all` leaves it out, so that it runs only when named."""
+    default: ClassVar[bool] = False
+    """True if `train` tries it beside the baselines when no backbone is named."""
+    scores_new: ClassVar[tuple[Literal["users", "bundles"], ...]] = ()
+    """What the view that `scorer` gets may have more of than in training, after the known ones."""
     enhancers: Sequence[Enhancer] = ()
     """Set by the harness."""
 

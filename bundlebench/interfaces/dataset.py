@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
+import numpy as np
 import pandas as pd
 
 from bundlebench.interfaces.plugin import Plugin
-from bundlebench.interfaces.view import Array, Split, Task
+from bundlebench.interfaces.view import Array, Split, Task, View
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,17 +20,19 @@ class Tables:
     bundle_item: pd.DataFrame | None = None
     """`bundle, item`. A released construction split adds `split`, and `hidden` to mark the targets."""
     user_bundle: pd.DataFrame | None = None
-    """`user, bundle`, and perhaps `split` (train, valid or test) or `timestamp`."""
+    """`user, bundle`, and perhaps `split` (train, valid or test) and `timestamp`."""
     user_item: pd.DataFrame | None = None
-    """`user, item`."""
+    """`user, item`, and perhaps `timestamp`. The timestamps of all tables must be comparable."""
     items: pd.DataFrame | None = None
-    """`item`, and perhaps `title`, `description` and `category`."""
+    """`item`, and perhaps `title`, `description`, `category` and the flag `withdrawn`."""
     features: Mapping[str, Array] = field(default_factory=dict)
     """`text`, `media` or `feedback`, each with a row per row of `items`."""
     orders: pd.DataFrame | None = None
-    """`order, item`, and perhaps `user` and `timestamp`. They are the bundles if there are no others."""
+    """`order, item`, and perhaps `user`, `timestamp` and `split`. The bundles, if there are no others."""
     counts: Mapping[str, int] = field(default_factory=dict)
     """For ids that are already 0, 1, 2, …: how many there are of `user`, `bundle` and `item`."""
+    report: list[str] = field(default_factory=list)
+    """Lines that say what was read, skipped, merged or suspected. They are printed on loading."""
 
 
 class Dataset(Plugin, ABC):
@@ -72,3 +75,11 @@ class Data:
     notes: Mapping[Task, tuple[str, ...]] = field(default_factory=dict)
     """What the run and the board must say about the data, such as what was removed from it."""
     synthetic: bool = False
+    columns: Mapping[str, str] = field(default_factory=dict)
+    """The headers that were mapped when it was read. The user's other files may have them too."""
+    possible_fees: Mapping[str, float] = field(default_factory=dict)
+    """In a user's own tables, the items that may be no product, with their shares of the bundles."""
+    withdrawn: Array = field(default_factory=lambda: np.zeros(0, int))
+    """The items that are not on sale, which a saved model never suggests."""
+    everything: Mapping[Task, View] = field(default_factory=dict)
+    """From `load_for_training`: all the data, with nothing held out, cut or sealed."""

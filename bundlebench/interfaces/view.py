@@ -68,6 +68,10 @@ class View:
     categories: tuple[str, ...] | None = None
     features: Mapping[str, Array] = field(default_factory=dict)
     """A float32 row per item, under the names `text`, `media` and `feedback`."""
+    orders: bool = False
+    """Whether the bundles are a shop's orders. Unlike curated bundles, those repeat across the splits."""
+    by_time: bool = False
+    """Whether those orders have times. They are then in the order of their times, oldest first."""
 
     @property
     def users(self) -> int:
@@ -100,7 +104,8 @@ class View:
     @cached_property
     def fingerprint(self) -> str:
         patterns = [_pattern(matrix) for matrix in self.relations.values()]
-        return digest(self.task, patterns, self.texts, self.categories, dict(self.features))
+        orders = [{"by_time": self.by_time}] if self.orders else []
+        return digest(self.task, patterns, self.texts, self.categories, dict(self.features), *orders)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """Features can be gigabytes, so a copy shares them, read-only."""

@@ -9,7 +9,7 @@ from typing import Any
 import tomlkit
 
 from bundlebench import registry
-from bundlebench.data.delimited import read_text
+from bundlebench.data.read.delimited import read_text
 from bundlebench.errors import UsageError, unknown
 from bundlebench.reporting.formats import one_line
 from bundlebench.running.experiment import Experiment
@@ -72,7 +72,8 @@ def read_config(path: Path) -> dict[str, Any]:
             None if value == NULL else str(path.parent / value) if _names_file(value, path.parent) else value
         )
 
-    values |= {name: path.parent / Path(values[name]).expanduser() for name in FOLDERS if name in values}
+    paths = [name for name in (*FOLDERS, "exclude") if isinstance(values.get(name), str)]
+    values |= {name: path.parent / Path(values[name]).expanduser() for name in paths}
     return values | {
         "dataset": list(map(located, experiment.dataset)),
         "options": _each(option, experiment.options),
@@ -81,7 +82,11 @@ def read_config(path: Path) -> dict[str, Any]:
 
 def overridden(config: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """The config with whatever was given beside it. Options and columns are replaced one by one."""
-    given = {name: value for name, value in given.items() if value not in (None, (), [])}
+    given = {
+        name: value
+        for name, value in given.items()
+        if value is not None and not (isinstance(value, list | tuple) and not value)
+    }
     values = {**config, **given}
     options = dict(config.get("options", {}))
     for plugin, changes in given.get("options", {}).items():

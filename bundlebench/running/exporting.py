@@ -4,7 +4,7 @@ import re
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, Unpack
 
 import numpy as np
 import pandas as pd
@@ -107,12 +107,13 @@ def export(
     scenario: Any = "standard",
     columns: Mapping[str, str] | None = None,
     data_dir: Path | str | None = None,
+    **reading: Unpack[datasets.ReadArguments],
 ) -> list[Path]:
     """Write the training data and the queries into a new folder. Returns a folder for each task and fold."""
     to = Path(to)
     if to.exists() and (not to.is_dir() or any(to.iterdir())):
         raise UsageError(f"{to} is not empty. Name a new folder with --to.")
-    data = datasets.load(dataset, Path(data_dir) if data_dir else None, columns)
+    data = datasets.load(dataset, Path(data_dir) if data_dir else None, columns, **reading)
     settings = settings_of(data, task, scenario)
     folds = {
         Path(each, f"fold-{number}" if len(setting.folds) > 1 else ""): fold

@@ -157,7 +157,7 @@ def make_plan(experiment: Experiment, data_dir: Path | None = None) -> Plan:
     planner = _Planner(experiment, select(experiment))
 
     def load(names: Iterable[Any]) -> Iterator[Data]:
-        return (datasets.load(name, data_dir, experiment.columns) for name in names)
+        return (experiment.load(name, data_dir) for name in names)
 
     if experiment.all and not experiment.dataset:
         loaded = [data for name in datasets.at_hand(data_dir) for data in planner.guarded(name, load([name]))]

@@ -1,14 +1,24 @@
 """A setting: a scenario applied to one task of a dataset. It is all the data that a trial needs."""
 
+import sys
 from copy import deepcopy
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from pathlib import Path
 
-from bundlebench.interfaces import Condition, Data, Holdout, Task, View
+from bundlebench.data.lookup import Ids
+from bundlebench.interfaces import Array, Condition, Data, Holdout, Task, View
 from bundlebench.reporting.records import DatasetPart
 from bundlebench.running.choice import Choice
-from bundlebench.running.ids import Ids, mapped_columns
 from bundlebench.storage import digest
+
+
+def _listed_items(data: Data, path: Path) -> Array:
+    notes: list[str] = []
+    items = Ids("item", data.items).listed(path, data.columns, None, notes)
+    for note in notes:
+        print(note, file=sys.stderr)
+    return items
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +51,7 @@ class Setting:
             notes=list(data.notes.get(task, ())),
         )
         plugin = scenario.plugin(scenario.options)
-        plugin.listed_items = lambda path: Ids("item", data.items).listed(path, mapped_columns(data))
+        plugin.listed_items = partial(_listed_items, data)
         folds = [
             Fold(plugin.training_view(own.train), split.valid, plugin.conditions(own))
             for split, own in zip(splits, deepcopy(splits), strict=True)

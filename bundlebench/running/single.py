@@ -17,15 +17,14 @@ from bundlebench.storage import cache_dir
 
 
 def single_experiment(
-    config: str | Path | None, given: Mapping[str, Any], backbone: str | None = None
+    config: str | Path | None, given: Mapping[str, Any]
 ) -> tuple[Experiment, Bench, Path, Path | None]:
-    """The experiment, the bench, `out` and `data_dir`. `backbone` serves if none is named."""
+    """The experiment, the bench, `out` and `data_dir`."""
     values = overridden(read_config(Path(config)) if config else {}, given)
     compute = {name: values.pop(name) for name in COMPUTE if name in values}
     bench = Compute(compute.get("device", "auto"), compute.get("threads")).bench
     out, data_dir = Path(values.pop("out", "leaderboards")), values.pop("data_dir", None)
-    values |= {"all": False, "baselines": False, "backbone": values.get("backbone") or backbone or []}
-    experiment = Experiment.checked(**values)
+    experiment = Experiment.checked(**values | {"all": False})
     if len(experiment.dataset) != 1:
         raise UsageError("Name one dataset with --dataset.")
     if len(experiment.enhancer) > 1:

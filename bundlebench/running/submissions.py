@@ -4,7 +4,7 @@ import sys
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,8 @@ from scipy.sparse import csr_array
 
 from bundlebench import data as datasets
 from bundlebench import registry
+from bundlebench.data.read.headers import Schema
+from bundlebench.data.read.tables import Source, Table, open_table
 from bundlebench.errors import DataError, UsageError
 from bundlebench.evaluation import measure
 from bundlebench.interfaces import Backbone, Data, Matrix, Options, Scorer, Task, row_counts
@@ -32,8 +34,8 @@ from bundlebench.storage import digest
 REQUIRED, OPTIONAL = ("query", "candidate", "score"), ("condition",)
 
 
-def _scores(table: datasets.Table) -> pd.Series:
-    texts = table.frame["score"]
+def _scores(table: Table) -> pd.Series:
+    texts = table.frame["score"].astype("str")
     # A comma is a decimal mark if no score has a point and it cannot be a mark of thousands.
     commas = texts[texts.str.contains(",")]
     if not commas.str.fullmatch(r"-?[1-9]\d{0,2},\d{3}").all() and not texts.str.contains(r"\.").any():
@@ -43,7 +45,7 @@ def _scores(table: datasets.Table) -> pd.Series:
     return scores
 
 
-def _recognise(table: datasets.Table, data: Data, tasks: list[Task]) -> tuple[Task, pd.DataFrame]:
+def _recognise(table: Table, data: Data, tasks: list[Task]) -> tuple[Task, pd.DataFrame]:
     """The one task whose ids the table holds, and its queries and candidates as internal ids."""
 
     def numbered(column: str, role: str) -> pd.Series:
@@ -55,20 +57,20 @@ def _recognise(table: datasets.Table, data: Data, tasks: list[Task]) -> tuple[Ta
     readings = {task: pd.concat(map(numbered, REQUIRED, ROLES[task]), axis=1) for task in tasks}
     misfits = {task: int((rows < 0).sum(axis=None)) for task, rows in readings.items()}
     if list(misfits.values()).count(0) > 1:
-        raise UsageError(f"The ids in {table.path} suit both tasks. Choose one with --task.")
+        raise UsageError(f"The ids in {table.source} suit both tasks. Choose one with --task.")
     task = min(misfits, key=misfits.__getitem__)
     for (column, ids), role in zip(readings[task].items(), ROLES[task], strict=True):
         table.refuse(ids < 0, column, f"the {column} {{}} is no {role} of this dataset, as {task} needs")
     return task, readings[task]
 
 
-def _conditions(table: datasets.Table, names: list[str]) -> pd.Series | str:
+def _conditions(table: Table, names: list[str]) -> pd.Series | str:
     if "condition" in table.frame:
-        given = table.frame["condition"]
+        given = table.frame["condition"].astype("str")
         table.refuse(~given.isin(names), "condition", f"the condition {{}} is not one of {', '.join(names)}")
         return given
     if len(names) > 1:
-        raise DataError(f"{table.path} needs a column 'condition' that holds one of {', '.join(names)}.")
+        raise DataError(f"{table.source} needs a column 'condition' that holds one of {', '.join(names)}.")
     return names[0]
 
 
@@ -90,14 +92,14 @@ def _record(name: str, seed: int, setting: Setting, ranks: Mapping[str, Matrix])
     tally.seconds = time.perf_counter() - started
     plugin = type("Submission", (Backbone,), {"name": name, "__doc__": "Rankings from a file."})
     trial = Trial(setting.key, Recipe(Choice(plugin, Options(), "submitted"), seed=seed), kinds)
-    untrained = Facts({}, 0, None, 0, 0, environment(torch.device("cpu")))
+    untrained = Facts({}, {}, 0, None, 0, 0, environment(torch.device("cpu")))
     record = make_record(trial, setting, tally, [untrained] * len(setting.folds), 0)
     content = [[matrix.indptr, matrix.indices, matrix.data] for matrix in ranks.values()]
     return record.model_copy(update={"submitted": True, "key": digest(trial.key, content)})
 
 
 def score(
-    rankings: Path | str,
+    rankings: Source,
     dataset: Any,
     name: str,
     *,
@@ -107,6 +109,7 @@ def score(
     columns: Mapping[str, str] | None = None,
     out: Path | str = "leaderboards",
     data_dir: Path | str | None = None,
+    **reading: Unpack[datasets.ReadArguments],
 ) -> pd.DataFrame:
     """Evaluate a table of `query, candidate, score`, put it on the board, and return its results.
 
@@ -116,11 +119,11 @@ def score(
         raise UsageError(f"A submission needs a name of its own, and '{name}' is blank or a backbone's.")
     own = {role: header for role, header in (columns or {}).items() if role in REQUIRED + OPTIONAL}
     others = {role: header for role, header in (columns or {}).items() if role not in own}
-    table = datasets.open_table(Path(rankings), REQUIRED, OPTIONAL, own)
+    table = open_table(rankings, Schema(REQUIRED, OPTIONAL), own, reading.get("encoding"))
     if table.frame.empty:
-        raise DataError(f"{table.path} has a header and no rows.")
+        raise DataError(f"{table.source} has a header and no rows.")
     scores = _scores(table)
-    data = datasets.load(dataset, Path(data_dir) if data_dir else None, others)
+    data = datasets.load(dataset, Path(data_dir) if data_dir else None, others, **reading)
     settings = settings_of(data, task, scenario)
     task, rows = _recognise(table, data, list(settings))
     tests = [test for fold in settings[task].folds for test in fold.conditions]
@@ -133,7 +136,7 @@ def score(
     ranks = {each: _ranks(rows[rows["condition"] == each], (queries, candidates)) for each in names}
     listed = np.concatenate([row_counts(ranks[t.name])[t.holdout.answerable.queries.ids] for t in tests])
     if not listed.any():
-        raise DataError(f"{table.path} ranks none of the test queries, which `data export` lists.")
+        raise DataError(f"{table.source} ranks none of the test queries, which `data export` lists.")
     if not listed.all():
         print(
             f"{np.sum(listed == 0):,} of {len(listed):,} queries are missing, and score 0.", file=sys.stderr

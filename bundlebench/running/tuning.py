@@ -7,7 +7,6 @@ from typing import Any
 
 import pandas as pd
 
-from bundlebench.data import load
 from bundlebench.errors import BundleBenchError, UsageError
 from bundlebench.reporting.records import folder_name
 from bundlebench.running.config import write_config
@@ -32,6 +31,9 @@ def tune(
     epochs: int | None = None,
     options: Mapping[str, Mapping[str, Any]] | None = None,
     columns: Mapping[str, str] | None = None,
+    encoding: str | None = None,
+    time_format: str | None = None,
+    exclude: Any = None,
     device: str | None = None,
     threads: int | None = None,
     out: str | Path | None = None,
@@ -47,11 +49,11 @@ def tune(
         raise UsageError("`tune` needs Optuna: pip install 'bundlebench[tune]'.")
     from bundlebench.running.attempts import Trials
 
-    experiment, bench, out, data_dir = single_experiment(config, given)
+    experiment, bench, out, data_dir = single_experiment(config, given | {"baselines": False})
     if len(experiment.backbone) != 1 or len(experiment.scenario) > 1 or trials < 1:
         raise UsageError("`tune` takes one --backbone, at most one --scenario, and at least one trial.")
     selected = select(experiment)
-    data = load(experiment.dataset[0], data_dir, experiment.columns)
+    data = experiment.load(experiment.dataset[0], data_dir)
     objective = Objective.of(experiment, selected, data, condition)
     name, setting = objective.tuned.name, objective.setting
     if not objective.space:

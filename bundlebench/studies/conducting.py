@@ -7,7 +7,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from bundlebench import data, registry
+from bundlebench import registry
 from bundlebench.errors import UsageError
 from bundlebench.interfaces import Study
 from bundlebench.reporting.boards import update, write_boards
@@ -31,6 +31,9 @@ def study(
     epochs: int | None = None,
     options: Mapping[str, Mapping[str, Any]] | None = None,
     columns: Mapping[str, str] | None = None,
+    encoding: str | None = None,
+    time_format: str | None = None,
+    exclude: Any = None,
     device: str = "auto",
     threads: int | None = None,
     workers: int | None = None,
@@ -44,18 +47,23 @@ def study(
     allows it, `enhancer` takes the place of its enhancer, and `against` names the ones to compare it with.
     """
     experiment = Experiment.checked(
-        dataset=dataset or "demo",
+        dataset="demo" if dataset is None else dataset,
         backbone=backbone,
         enhancer=against,
         seeds=seeds,
         epochs=epochs,
         options=options or {},
         columns=columns or {},
+        encoding=encoding,
+        time_format=time_format,
+        exclude=exclude,
     )
     compute = Compute(device, threads, workers, scheduler)
     request = _request(registry.find("study", name), experiment, enhancer, compute, Path(out))
     # Every dataset is checked before the first is trained on.
-    loaded = (data.load(each, Path(data_dir) if data_dir else None, columns) for each in experiment.dataset)
+    loaded = (
+        experiment.load(each, Path(data_dir) if data_dir else None) for each in experiment.dataset or ["demo"]
+    )
     labs = [Lab(request, each) for each in {each.selector: each for each in loaded}.values()]
     if len({lab.data.name for lab in labs}) < len(labs):
         raise UsageError("Two of the datasets have one name, and would share a page. Rename one's folder.")

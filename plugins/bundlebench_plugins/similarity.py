@@ -1,7 +1,9 @@
-"""Cosine similarities between sparse rows, for the baselines and the stacker. No whole kernel is formed."""
+"""Cosine similarities between sparse rows, for the baselines and the stacker. No large kernel is formed."""
 
 import re
 from collections.abc import Callable, Sequence
+from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -11,6 +13,13 @@ from torch import Tensor
 from bundlebench.interfaces import Array, Matrix, column_counts, row_counts
 from bundlebench.nn import Sparse, inverse_power
 
+UNSPACED = re.compile(
+    "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\uff66-\uff9f]+"
+)
+"""Thai, Lao, Burmese, Khmer, Japanese and Chinese."""
+DENSE_SPEEDUP = 20
+"""About how many terms of a product with dense vectors take the time of one with sparse ones."""
+
 
 def unit_rows(matrix: Matrix, damping: float = 0) -> Matrix:
     """Scale each column by (its count + 1)^−damping, then give each row unit length."""
@@ -19,37 +28,71 @@ def unit_rows(matrix: Matrix, damping: float = 0) -> Matrix:
     return damped.scaled(inverse_power(Sparse(damped.matrix.power(2)).row_sums, 0.5)).matrix
 
 
+def words(text: str) -> list[str]:
+    """Words of two letters or more. In a script without spaces, characters and their pairs stand in."""
+    found = re.findall(r"\w\w+", UNSPACED.sub(" ", text))
+    for run in UNSPACED.findall(text):
+        found += [*run, *map("".join, pairwise(run))]
+    return found
+
+
 def has_words(texts: Sequence[str] | None) -> bool:
-    return any(re.search(r"\w\w", text) for text in texts or ())
+    return any(words(text) for text in texts or ())
 
 
 def tfidf(texts: Sequence[str], letters: int = 0) -> Matrix:
     """For each text, unit sublinear TF-IDF weights of its words, or of its runs of so many letters."""
     from sklearn.feature_extraction.text import TfidfVectorizer
 
-    terms = {"analyzer": "char_wb", "ngram_range": (letters, letters)} if letters else {}
+    terms = (
+        {"analyzer": "char_wb", "ngram_range": (letters, letters)}
+        if letters
+        else {"tokenizer": words, "token_pattern": None}
+    )
     return csr_array(TfidfVectorizer(**terms, sublinear_tf=True, dtype=np.float32).fit_transform(texts))
+
+
+def dense_columns(rows: Matrix) -> Tensor:
+    return torch.from_numpy(rows.toarray(order="F").T)
+
+
+def inner_products(rows: Sparse, vectors: Matrix) -> Tensor:
+    """Rows × vectors, the quicker way: a best seller makes a vector dense, and rare items keep it sparse."""
+    sparse_terms = row_counts(rows.T.matrix)[vectors.indices].sum(dtype=np.int64)
+    dense_terms = (rows.matrix.nnz + 8 * rows.shape[1]) * vectors.shape[0]
+    if dense_terms < DENSE_SPEEDUP * sparse_terms:
+        return rows @ dense_columns(vectors)
+    return dense_columns(vectors @ rows.T.matrix)
 
 
 class Cosine:
     """Inner products with the unit rows of a matrix."""
 
     def __init__(self, rows: Matrix) -> None:
-        self.rows, self._columns = rows, rows.T.tocsr()
+        self.rows, self._rows = rows, Sparse(rows)
 
     def with_vectors(self, vectors: Matrix) -> Array:
         """Each vector against every row."""
-        return np.asarray((vectors @ self._columns).toarray())
+        return inner_products(self._rows, vectors).T.numpy()
 
     def with_rows(self, ids: Array) -> Array:
         """Each of these rows against every row."""
         return self.with_vectors(self.rows[ids])
 
+    def summed(self, sets: Matrix) -> Array:
+        """The sum over each set's members of their inner products with every row."""
+        if self._whole is not None:
+            return np.asarray(sets @ self._whole)
+        return self.with_vectors(sets @ self.rows)
+
+    @cached_property
+    def _whole(self) -> Array | None:
+        """The kernel, where it is smaller than the rows, as for a café's few items and many orders."""
+        return (self.rows @ self.rows.T).toarray() if self.rows.shape[0] ** 2 < self.rows.nnz else None
+
     def with_sets(self, sets: Matrix) -> Array:
         """The mean over each set's members of their cosines with every row."""
-        return (
-            self.with_vectors(sets @ self.rows) / np.maximum(row_counts(sets), 1, dtype=np.float32)[:, None]
-        )
+        return self.summed(sets) / np.maximum(row_counts(sets), 1, dtype=np.float32)[:, None]
 
 
 def nearest(similarities: Callable[[Array], Array], rows: int, count: int) -> tuple[Tensor, Tensor]:

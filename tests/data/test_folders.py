@@ -124,7 +124,7 @@ KITS = ("bundle,item", [(bundle, f"{item:03}") for bundle in "abcd" for item in 
         ({"user_item": ("user,item", [])}, "user_item.csv has a header but no rows"),
         (
             {"items": ("item", [(1,), (100,)])},
-            "line 2: the item '001' is written with other zeros in items.csv",
+            "line 2: the item '001' is written with other zeros or marks in items.csv",
         ),
         ({"items": ("item,title", [("001", "x"), ("001", "y")])}, "line 3: the item '001' is already listed"),
         (
@@ -142,7 +142,7 @@ def test_faulty_tables_are_refused(folder, tables, message):
 def test_faulty_folders_are_refused(folder, shop):
     with pytest.raises(DataError, match="no table bundle_item or orders"):
         load(folder())
-    with pytest.raises(UsageError, match="is a file"):
+    with pytest.raises(DataError, match=r"items\.csv has no table bundle_item or orders"):
         load(shop / "items.csv")
     with pytest.raises(UsageError, match="no folder"):
         load("./absent")

@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
@@ -111,3 +112,59 @@ def test_the_commands_report_the_leak(shop):
     assert "Every item is in some bundle" not in output("audit", shop)
     shown = output("show", shop)
     assert load(shop).fingerprint in shown and "276 / 39 / 79" in shown and "Sealed" in shown
+
+
+def test_feedback_from_after_the_training_period_never_trains(cases):
+    future, past = (load(cases / f"{when}-orders").splits["recommendation"][0] for when in ("future", "past"))
+    assert future.train.fingerprint == past.train.fingerprint
+    assert future.test.fingerprint == past.test.fingerprint
+
+
+def kit_shop(seed, size, logged, kit_times, order_times):
+    """Customers buy kits at random, so nothing but a leak can tell which. Orders log a part of each."""
+    random = np.random.default_rng(seed)
+    kits = [random.choice(400, size, replace=False) for _ in range(150)]
+    bought = pd.DataFrame({"user": random.integers(120, size=700), "bundle": random.integers(150, size=700)})
+    bought["timestamp"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(np.arange(700), "h")
+    lines = [
+        (n, u, item, t) for n, (u, kit, t) in enumerate(bought.to_numpy()) for item in kits[kit][:logged]
+    ]
+    orders = pd.DataFrame(lines, columns=["order", "user", "item", "timestamp"])
+    if order_times == "dates":
+        orders["timestamp"] = orders["timestamp"].dt.date
+    return {
+        "bundle_item": pd.DataFrame(
+            [(n, i) for n, kit in enumerate(kits) for i in kit], columns=["bundle", "item"]
+        ),
+        "user_bundle": bought if kit_times else bought.drop(columns="timestamp"),
+        "orders": orders if order_times else orders.drop(columns="timestamp"),
+    }
+
+
+@pytest.mark.parametrize(("size", "logged"), [(3, 2), (4, 2), (4, 1), (4, 4)])
+@pytest.mark.parametrize(
+    "times", [(False, False), (True, False), (False, True), (True, True), (True, "dates")]
+)
+def test_a_log_of_some_of_a_kits_items_gives_no_held_out_purchase_away(size, logged, times):
+    frames = kit_shop(size, size, logged, *times)
+    assert audit(frames)["tasks"]["recommendation"]["leaks"]
+    data = load(frames)
+    view = data.splits["recommendation"][0].train
+    assert not (view.user_item != (view.user_bundle @ view.bundle_item > 0)).nnz
+    for fold in data.splits["construction"]:
+        assert not (fold.train.user_item != (fold.train.user_bundle @ fold.train.bundle_item > 0)).nnz
+
+
+def test_dated_feedback_is_kept_up_to_the_end_of_training_and_undated_feedback_is_still_sealed():
+    frames = kit_shop(0, 4, 4, True, True)
+    frames["user_item"] = frames["orders"][["user", "item"]]
+    items = frames["bundle_item"]["item"].unique()[:2]
+    alone = [
+        (1000 + n, 500, items[n], pd.Timestamp(day)) for n, day in enumerate(["2024-01-02", "2024-06-01"])
+    ]
+    frames["orders"] = pd.concat([frames["orders"], pd.DataFrame(alone, columns=frames["orders"].columns)])
+    data = load(frames)
+    view = data.splits["recommendation"][0].train
+    assert pairs(view.user_item > view.user_bundle @ view.bundle_item, data.users, data.items) == {
+        (500, items[0])
+    }

@@ -67,13 +67,13 @@ def test_orders_are_split_by_time_and_only_training_orders_are_feedback(folder):
     assert list(data.splits) == ["construction"]
     (split,) = data.splits["construction"]
     assert [data.bundles[part.queries.ids].tolist() for part in (split.valid, split.test)] == [
-        ["7"],
-        ["8", "9"],
+        ["8"],
+        ["9", "again"],
     ]
     assert sets(split.train.user_item, data.items) == [
-        {"lone"} | {f"{x}{day}" for x in "ab" for day in range(7)}
+        {"lone"} | {f"{x}{day}" for x in "ab" for day in range(8)}
     ]
-    assert "repeat" in data.notes["construction"][0]
+    assert split.train.orders and split.train.by_time
 
 
 def test_without_customers_each_training_order_is_a_user(folder):
@@ -139,14 +139,24 @@ def test_a_class_needs_no_package_and_many_bundles_get_one_split():
 
 
 @pytest.mark.parametrize("fixture", ["shop", "order_shop"])
-def test_a_final_model_trains_on_nearly_everything(fixture, request):
-    data = load_for_training(request.getfixturevalue(fixture))
+def test_a_final_model_is_chosen_on_a_fifth_and_fitted_on_every_purchase(fixture, request):
+    path = request.getfixturevalue(fixture)
+    data, lines = load_for_training(path), pd.read_csv(path / "orders.csv")
     for task, (split,) in data.splits.items():
-        assert len(split.test) == 0
+        view = data.everything[task]
+        users, items = view.user_item.nonzero()
+        assert set(zip(data.users[users], data.items[items], strict=True)) == set(
+            zip(lines.user, lines["item"], strict=True)
+        )
+        assert len(split.test) == 0 and view.bundles == len(data.bundles)
         if task == "recommendation":
-            assert (split.train.user_bundle.nnz, split.valid.targets.nnz) == (374, 20)
+            assert (split.train.user_bundle.nnz, split.valid.targets.nnz, view.user_bundle.nnz) == (
+                315,
+                79,
+                394,
+            )
         else:
-            assert split.train.bundles + len(split.valid) == len(data.bundles) > 12 * len(split.valid) > 0
+            assert len(data.bundles) - split.train.bundles == len(split.valid) == round(len(data.bundles) / 5)
 
 
 def test_only_demo_is_at_hand_in_an_empty_folder(tmp_path):

@@ -7,8 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bundlebench import DataError
-from bundlebench.data import delimited, open_table, read_table
-from bundlebench.data.times import read_times
+from bundlebench.data import read_table
+from bundlebench.data.read import delimited
+from bundlebench.data.read.headers import Schema
+from bundlebench.data.read.tables import open_table
+from bundlebench.data.read.times import read_times
 
 CLEAN = 'item,title\n007,"Tea, green"\né,"Two\nlines"\nNA,"Pan, 12"""\n'
 ROWS = [["007", "Tea, green"], ["é", "Two\nlines"], ["NA", 'Pan, 12"']]
@@ -66,7 +69,9 @@ def test_parquet_numbers_read_as_their_text(tmp_path):
 
 
 def test_a_mapped_header_wins_over_the_role_s_own_name(saved):
-    table = open_table(saved("Item,sku\nKit,A\n"), ["bundle", "item"], (), {"bundle": "Item", "item": "SKU"})
+    table = open_table(
+        saved("Item,sku\nKit,A\n"), Schema(["bundle", "item"]), {"bundle": "Item", "item": "SKU"}
+    )
     assert table.frame.to_numpy().tolist() == [["Kit", "A"]]
     assert table.used == {"bundle": "Item", "item": "sku"}
 
@@ -114,10 +119,9 @@ def test_what_the_csv_module_writes_comes_back(tmp_path_factory, rows, separator
     assert list(read_table(path, ["title", "category"]).itertuples(index=False, name=None)) == rows
 
 
-def times(saved, cells):
-    return read_times(
-        open_table(saved("item;timestamp\n" + "".join(f"a;{c}\n" for c in cells)), ["item", "timestamp"])
-    )
+def times(saved, cells, form=None):
+    path = saved("item;timestamp\n" + "".join(f"a;{c}\n" for c in cells))
+    return read_times([open_table(path, Schema(["item", "timestamp"]))], form)[0]
 
 
 @pytest.mark.parametrize(
@@ -151,3 +155,68 @@ def test_times_keep_their_order(saved, cells):
 def test_ambiguous_times_are_refused(saved, cells, message):
     with pytest.raises(DataError, match=message):
         times(saved, cells)
+
+
+@pytest.mark.parametrize(
+    ("cells", "form"),
+    [
+        (["23/12/30", "24/01/02", "24/02/01"], "%y/%m/%d"),
+        (["30/12/23", "02/01/24", "01/02/24"], "%d/%m/%y"),
+        (["30.12.23 9:00", "02.01.24 9:00", "01.02.24 9:00"], "%d.%m.%y %H:%M"),
+        (["01122023", "02012024", "01022024"], "%d%m%Y"),
+        (["Fri 01/12/2023", "Tue 02/01/2024", "Thu 01/02/2024"], "%a %d/%m/%Y"),
+    ],
+)
+def test_a_format_settles_what_is_otherwise_refused(saved, cells, form):
+    with pytest.raises(DataError, match=r"line \d.*--time-format"):
+        times(saved, cells)
+    assert times(saved, cells, form).rank().tolist() == [1, 2, 3]
+    with pytest.raises(DataError, match=r"line 2: .* is not written as %Y\+%d"):
+        times(saved, cells, "%Y+%d")
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [["1704103200"], ["1704103200000"], ["20240101100000"], ["45292,416667"], ["2024-01-01 05:00 -0500"]],
+)
+def test_times_of_different_tables_are_on_one_axis(cells):
+    tables = [
+        open_table(pd.DataFrame({"timestamp": c}), Schema(["timestamp"]))
+        for c in (cells, ["1 Jan 2024 10:00"])
+    ]
+    assert [each[0] for each in read_times(tables)] == pytest.approx([1704103200] * 2, abs=0.1)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "name", "titles"),
+    [
+        ("cp1251", "Windows-1251", ["Чай зелёный", "Кружка синяя"]),
+        ("gbk", "GBK", ["绿茶", "蓝色杯子"]),
+        ("shift_jis", "Shift-JIS", ["緑茶", "青いマグカップ"]),
+        ("cp1252", "Windows-1252", ["Crème brûlée", *["Tea"] * 3000]),
+        ("utf-8", None, ["£4", "€3"]),
+    ],
+)
+def test_an_encoding_is_found_and_named(saved, encoding, name, titles):
+    path = saved("".join(f"{title}\n" for title in ["title", *titles]).encode(encoding))
+    table = open_table(path, Schema(["title"]))
+    assert table.frame["title"].tolist() == titles
+    assert [line.split(".")[0] for line in table.report] == ([f"Read as {name}"] if name else [])
+
+
+def test_a_named_encoding_overrides(saved):
+    path = saved("title\nŻółć\n".encode("cp1250"))
+    assert read_table(path, ["title"], encoding="cp1250")["title"].tolist() == ["Żółć"]
+    with pytest.raises(DataError, match="not text in utf-8"):
+        read_table(path, ["title"], encoding="utf-8")
+
+
+@pytest.mark.parametrize("second", ["item,bundle,note", "Item ID,note,Bundle ID", "bundle,note,item"])
+def test_a_second_header_with_another_order_is_refused(saved, second):
+    with pytest.raises(DataError, match="line 3: another header starts here"):
+        read_table(saved(f"bundle,item,note\n1,2,x\n{second}\n3,4,y\n"), ["bundle", "item"])
+
+
+def test_a_row_of_totals_without_an_id_is_skipped_and_counted(saved):
+    table = open_table(saved("order,item,price\n1,a,2\nTotal,,2\n"), Schema(["order", "item"]))
+    assert (len(table.frame), table.report) == (1, ["Skipped 1 row with a total."])

@@ -1,12 +1,18 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.sparse import random_array
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.metrics.pairwise import cosine_similarity
 
 import bundlebench
 from bundlebench import registry
+from bundlebench.evaluation import validate
 from bundlebench.testing import fitted, scores_of, toy_split
+from bundlebench_plugins.baselines import ease
+from bundlebench_plugins.similarity import Cosine
 
 
 def dense(task, name, **options):
@@ -60,3 +66,48 @@ def test_reference_values_on_youshu(real_data, tmp_path):
     expected = {"popularity": (0.2032, 0.1140), "ease": (0.2541, 0.1545)}
     for name, pair in expected.items():
         assert (found[name, "recall@20"], found[name, "ndcg@20"]) == pytest.approx(pair, abs=1e-4)
+
+
+def test_pair_counts():
+    scores, _, _, z, known = dense("construction", "pair-counts")
+    assert_allclose(scores, known @ z.T @ z)
+
+
+@pytest.mark.parametrize("most", [96, 40])
+def test_ease_of_items_regresses_each_on_the_popular_others(monkeypatch, most):
+    monkeypatch.setitem(ease.MOST_CANDIDATES, "construction", most)
+    scores, _, y, z, known = dense("construction", "ease", penalties=(7,))
+    x = np.vstack([z, 0.1**0.5 * y])
+    gram, counts = x.T @ x, (x.astype("f4") ** 2).sum(0)
+    popular = ease.EASE(ease.EASEOptions(), toy_split("construction").train).popular
+    rare = np.setdiff1d(range(96), popular)
+    assert len(popular) == most and counts[popular].min() >= counts[rare].max(initial=0) - 1e-5
+    for item in range(96):
+        others = popular[popular != item]
+        weights = np.linalg.solve(gram[others][:, others] + 7 * np.eye(len(others)), gram[others, item])
+        alone = known[:, rare] @ (gram[rare, item] / (counts[rare] + 7))
+        assert_allclose(scores[:, item], known[:, others] @ weights + alone, atol=1e-5)
+
+
+@pytest.mark.parametrize(("rows", "density"), [(5, 0.5), (300, 0.5), (300, 0.005)])
+def test_cosines_are_the_same_whichever_way_they_are_computed(rows, density):
+    matrix, sets = (
+        random_array(shape, density=d, rng=0, format="csr", dtype="f4")
+        for shape, d in (((rows, 200), density), ((9, rows), 0.4))
+    )
+    assert_allclose(
+        Cosine(matrix).summed(sets), sets.toarray() @ matrix.toarray() @ matrix.toarray().T, rtol=1e-4
+    )
+
+
+@pytest.mark.parametrize(
+    "themes", ["绿茶 咖啡 面包 牛奶 蛋糕 果汁", "まっちゃ コーヒー パン 牛乳 ケーキ 果汁"]
+)
+def test_titles_without_spaces_work_as_well_as_with_them(themes):
+    split, recalls = toy_split("construction"), []
+    for space in (" ", ""):
+        texts = tuple(space.join([chr(0x5000 + n) * 2, themes.split()[n % 6], "商品"]) for n in range(96))
+        own = replace(split, train=replace(split.train, texts=texts))
+        model = fitted(own, registry.find("backbone", "tfidf"))
+        recalls.append(validate(model.backbone.scorer(own.train), split.test, own.train)["recall@20"])
+    assert recalls == [1, 1]

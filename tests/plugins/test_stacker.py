@@ -11,7 +11,7 @@ from sklearn.preprocessing import normalize
 from bundlebench.evaluation import validate
 from bundlebench.interfaces import View
 from bundlebench.testing import fitted, scores_of, toy_split
-from bundlebench_plugins.stacker import construction, recommendation
+from bundlebench_plugins.stacker import construction, orders, recommendation
 from bundlebench_plugins.stacker.stacker import Stacker
 
 
@@ -111,3 +111,32 @@ def test_candidates_off_the_shortlist_rank_below_it_in_the_priors_order():
     by_prior, by_score = prior.topk(8).indices, scores.topk(8).indices
     assert torch.equal(by_prior[:, :5].sort().values, by_score[:, :5].sort().values)
     assert torch.equal(by_prior[:, 5:], by_score[:, 5:])
+
+
+def as_orders(by_time):
+    view = toy_split("construction").train
+    owners = csr_array(np.eye(90, dtype="f4"))
+    return replace(view, user_bundle=owners, user_item=view.bundle_item, orders=True, by_time=by_time)
+
+
+def test_the_signals_of_orders_follow_their_dense_formulas():
+    view, queries = as_orders(True), toy_split("construction").test.queries
+    z, mean = view.bundle_item.toarray(), queries.known.toarray() / 3
+    recent = np.exp(-np.linspace(1, 0, 90) / 0.2)
+    signals = orders.Source(view, {})(queries)
+    assert_allclose(features(signals, "pairs")[0], 1000 * (mean / (z.sum(0) + 5)) @ z.T @ z, rtol=1e-4)
+    weighted = (mean / (recent @ z + 5)) @ z.T @ (z * recent[:, None] / 4)
+    assert_allclose(features(signals, "recent-pairs")[0], 1000 * weighted, rtol=1e-4)
+    assert_allclose(features(signals, "sales")[0][0], 10_000 * z.mean(0), rtol=1e-4)
+
+
+@pytest.mark.parametrize("by_time", [True, False])
+def test_lessons_on_orders_see_only_other_orders_and_with_times_only_older_ones(monkeypatch, by_time):
+    monkeypatch.setattr(orders, "Source", lambda view, learnt: view)
+    asked = set()
+    for seen, holdout in orders.lessons(as_orders(by_time), {}, np.random.default_rng(0)):
+        kept, ids = seen.user_bundle.nonzero()[0], holdout.queries.ids
+        assert kept.max() < ids.min() if by_time else not np.intersect1d(kept, ids).size
+        assert np.array_equal(np.unique(seen.user_item.nonzero()[0]), kept)
+        asked |= set(ids)
+    assert asked == set(range(27 if by_time else 0, 90))

@@ -179,10 +179,10 @@ def test_two_runs_may_share_a_folder(tmp_path):
 
 @pytest.mark.parametrize(("content", "cause"), [("{", "is damaged"), ('{"format": 9}', "has format 9")])
 def test_a_record_that_cannot_be_read_is_named_and_kept(tmp_path, content, cause):
-    bundlebench.run(backbone="ease", out=tmp_path)
+    bundlebench.run(backbone="overlap", out=tmp_path)
     (record,) = tmp_path.glob("demo/records/*.json")
     record.write_text(content)
     for dry_run in (False, True):
         with pytest.raises(DataError, match=f"{record.name} {cause}"):
-            bundlebench.run(backbone="ease", out=tmp_path, dry_run=dry_run)
+            bundlebench.run(backbone="overlap", out=tmp_path, dry_run=dry_run)
     assert record.read_text() == content

@@ -8,8 +8,9 @@ import bundlebench
 from bundlebench import BundleBenchError, UsageError, registry
 from bundlebench.interfaces import Holdout, Range
 from bundlebench.reporting.records import read_records
-from bundlebench.running import objective, tuning
+from bundlebench.running import objective
 from bundlebench.running.choice import choose
+from bundlebench.running.experiment import Experiment
 from bundlebench.testing import toy_split
 from tests.running.stand_ins import Broken, Factors, command
 
@@ -53,7 +54,7 @@ def test_test_labels_change_nothing(tune, tmp_path, monkeypatch):
     before, data = tune(Factors, **arguments), bundlebench.load("demo")
     (split,) = data.splits["recommendation"]
     other = replace(split, test=Holdout(split.test.queries, split.test.targets[::-1]))
-    monkeypatch.setattr(tuning, "load", lambda *_: replace(data, splits={"recommendation": (other,)}))
+    monkeypatch.setattr(Experiment, "load", lambda *_: replace(data, splits={"recommendation": (other,)}))
     monkeypatch.setenv("BUNDLEBENCH_CACHE", str(tmp_path / "other"))
     pd.testing.assert_frame_equal(tune(Factors, **arguments), before)
 
@@ -140,7 +141,7 @@ def test_every_declared_space_holds_valid_options(kind):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"backbone": "ease"}, "declares no space"),
+        ({"backbone": "overlap"}, "declares no space"),
         ({"backbone": "knn"}, "Choose one with --task"),
         ({"backbone": "crosscbr", "enhancer": "diet"}, "diet is for construction"),
         ({"backbone": "ease", "enhancer": "rdiffbr"}, "no tap"),

@@ -7,7 +7,7 @@ from bundlebench.interfaces import Array, Backbone, Context, View
 
 
 class ChosenOnValidation(Backbone):
-    """A baseline whose fit only picks, from a few settings, the one with the best validation recall."""
+    """A baseline whose fit only picks, from a few settings, the best on validation data."""
 
     baseline = deterministic = True
     setting: tuple[float, ...]
@@ -16,11 +16,14 @@ class ChosenOnValidation(Backbone):
     def settings(self, view: View) -> Sequence[tuple[float, ...]]: ...
 
     def fit(self, view: View, context: Context) -> None:
-        def recall(setting: tuple[float, ...]) -> float:
-            self.setting = setting
-            return context.validate()["recall@20"]
+        # Twenty items may be most of a shop's catalogue, and recall would then not tell settings apart.
+        metric = "ndcg@20" if view.orders else "recall@20"
 
-        self.setting = max(self.settings(view), key=recall)
+        def score(setting: tuple[float, ...]) -> float:
+            self.setting = setting
+            return context.validate()[metric]
+
+        self.setting = max(self.settings(view), key=score)
 
     def state(self) -> dict[str, Array]:
         return {"setting": np.array(self.setting, float)}

@@ -1,16 +1,19 @@
 from collections.abc import Sequence
-from typing import Any
 
+import numpy as np
 import torch
 from pydantic import PositiveFloat
+from scipy.sparse import vstack
 from torch import Tensor
 
-from bundlebench.interfaces import Options, Scorer, View
+from bundlebench.interfaces import Options, Queries, Scorer, View
 from bundlebench.nn import Sparse
 from bundlebench_plugins.baselines.chosen import ChosenOnValidation
 from bundlebench_plugins.option_types import Some
 
-MOST_BYTES = 8e9
+MOST_CANDIDATES = {"recommendation": 25_800, "construction": 5_000}
+"""The inverse takes cubic time, and 8 GB at the first of these."""
+FEEDBACK_WEIGHT = 0.1
 
 
 class EASEOptions(Options):
@@ -19,36 +22,49 @@ class EASEOptions(Options):
 
 
 class EASE(ChosenOnValidation):
-    """A ridge regression of each bundle on all the others, in closed form."""
+    """A ridge regression of each bundle, or each item, on all the others, in closed form."""
 
     name, revision = "ease", 1
     paper = "Steck, Embarrassingly Shallow Autoencoders for Sparse Data, WWW 2019"
-    tasks = ("recommendation",)
+    scores_new = ("users",)
     options: EASEOptions
 
     def __init__(self, options: EASEOptions, view: View) -> None:
         super().__init__(options, view)
-        self.interactions = view.user_bundle
+        self.x = view.user_bundle
+        if view.task == "construction":  # so that XᵀX = ZᵀZ + 0.1·YᵀY
+            self.x = vstack([view.bundle_item, FEEDBACK_WEIGHT**0.5 * view.user_item], "csr", np.float32)
+        self.counts = self.x.power(2).sum(0)
+        self.popular = np.sort(np.argsort(-self.counts, kind="stable")[: MOST_CANDIDATES[view.task]])
         self.solved: dict[tuple[float, ...], Tensor] = {}
-
-    @classmethod
-    def skip(cls, options: Any, view: View) -> str | None:
-        needed = 3 * 4 * view.bundles**2  # the Gram matrix, its factor and its inverse
-        return f"it would need {needed / 1e9:.0f} GB, and the limit is 8" if needed > MOST_BYTES else None
 
     def settings(self, view: View) -> Sequence[tuple[float, ...]]:
         return [(penalty,) for penalty in self.options.penalties]
 
-    def weights(self) -> Tensor:
-        """B = I − P/diag(P), with P = (XᵀX + λI)⁻¹."""
+    def inverse(self) -> Tensor:
+        """P = (XᵀX + λI)⁻¹, among the popular candidates."""
         if self.setting not in self.solved:
             self.solved.clear()
-            gram = torch.from_numpy((self.interactions.T @ self.interactions).toarray())
+            x = self.x[:, self.popular]
+            gram = torch.from_numpy((x.T @ x).toarray())
             gram.diagonal().add_(self.setting[0])
-            inverse = torch.cholesky_inverse(torch.linalg.cholesky(gram)).T
-            self.solved[self.setting] = inverse.div_(-inverse.diagonal()).fill_diagonal_(0)
+            self.solved[self.setting] = torch.cholesky_inverse(torch.linalg.cholesky(gram)).T
         return self.solved[self.setting]
 
     def scorer(self, view: View) -> Scorer:
-        weights = self.weights()
-        return lambda queries: Sparse(queries.known) @ weights
+        inverse, x, popular = self.inverse(), Sparse(self.x), torch.from_numpy(self.popular)
+        rare = np.setdiff1d(np.arange(x.shape[1]), self.popular)
+
+        def score(queries: Queries) -> Tensor:
+            known = queries.known[:, self.popular]
+            solution = Sparse(known) @ inverse
+            fitted = torch.from_numpy(known.toarray()) - solution / inverse.diagonal()  # B = I − P/diag(P)
+            if not len(rare):
+                return fitted
+            # A rare candidate is regressed on the popular ones alone. As an input, it is taken by itself.
+            inputs = torch.from_numpy(queries.known.toarray() / (self.counts + self.setting[0])).float()
+            alone = x.T @ (x @ inputs.index_fill(1, popular, 0).T)
+            regressed = x.T @ (x @ torch.zeros_like(inputs).index_copy_(1, popular, solution).T)
+            return alone.T + regressed.T.index_copy(1, popular, fitted)
+
+        return score

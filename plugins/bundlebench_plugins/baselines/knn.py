@@ -23,7 +23,8 @@ class KNNOptions(Options):
 class KNN(ChosenOnValidation):
     """Cosine neighbours over bundles and feedback: similar users' bundles, or the query's similar items."""
 
-    name, revision = "knn", 1
+    name, revision = "knn", 2
+    scores_new = ("users",)
     options: KNNOptions
 
     def settings(self, view: View) -> Sequence[tuple[float, ...]]:

@@ -12,6 +12,7 @@ class Overlap(Backbone):
     name, revision = "overlap", 1
     tasks = ("recommendation",)
     baseline = deterministic = True
+    scores_new = ("users", "bundles")
 
     @classmethod
     def skip(cls, options: Any, view: View) -> str | None:

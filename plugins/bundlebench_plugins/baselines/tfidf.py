@@ -7,7 +7,7 @@ from bundlebench_plugins.similarity import Cosine, has_words, tfidf
 class TFIDF(Backbone):
     """The mean cosine of an item's text with those of the query's items, under sublinear TF-IDF."""
 
-    name, revision = "tfidf", 1
+    name, revision = "tfidf", 2
     tasks = ("construction",)
     baseline = deterministic = True
 

@@ -12,10 +12,27 @@ import torch
 from scipy.sparse import csr_array
 from torch import Tensor
 
-from bundlebench.interfaces import Holdout, Matrix, Queries, View, keep_entries, row_counts, shuffled_ranks
+from bundlebench.interfaces import (
+    Array,
+    Holdout,
+    Matrix,
+    Queries,
+    View,
+    keep_entries,
+    row_counts,
+    shuffled_ranks,
+)
 from bundlebench.nn import Sparse, normalise
-from bundlebench_plugins.similarity import Cosine, has_words, nearest, tfidf, unit_rows
-from bundlebench_plugins.stacker.shortlist import Lesson, Signals, dense_columns, entries, make_relative
+from bundlebench_plugins.similarity import (
+    Cosine,
+    dense_columns,
+    has_words,
+    inner_products,
+    nearest,
+    tfidf,
+    unit_rows,
+)
+from bundlebench_plugins.stacker.shortlist import Lesson, Signals, entries, make_relative
 
 NEIGHBOURS, MOST_ITEMS_WITH_NEIGHBOURS = 100, 100_000
 CUTS, MOST_LISTS = 4, 8000
@@ -84,7 +101,7 @@ class Source:
             if hidden:
                 affinity = affinity - affinity.multiply(hidden.users)
             affinity.data **= power
-            return dense_columns(affinity @ items.T.matrix)
+            return inner_products(items, affinity)
 
         cosines = {name: rows @ dense_columns(mean.matrix @ rows.matrix) for name, rows in self.terms.items()}
         cosines |= {name: rows @ (mean @ rows).T for name, rows in self.vectors.items()}
@@ -109,6 +126,12 @@ def _holders(sets: Matrix, item_holder: Matrix, share: float) -> Matrix:
     return keep_entries(shared, shared.data >= np.repeat(share * row_counts(sets), row_counts(shared))) > 0
 
 
+def cut_in_two(bundles: Matrix, ids: Array, random: np.random.Generator) -> Holdout:
+    cut = bundles[ids]
+    target = shuffled_ranks(cut, random) < np.repeat(row_counts(cut) // 2, row_counts(cut))
+    return Holdout(Queries(ids, keep_entries(cut, ~target)), keep_entries(cut, target))
+
+
 def lessons(view: View, learnt: Mapping[str, Tensor], random: np.random.Generator) -> Iterator[Lesson]:
     """Training bundles cut in two at random.
 
@@ -131,6 +154,4 @@ def lessons(view: View, learnt: Mapping[str, Tensor], random: np.random.Generato
         return source(queries, Hidden(bundles, users.tocsr()))
 
     ids = random.permutation(np.tile(np.flatnonzero(row_counts(view.bundle_item) > 1), CUTS))[:MOST_LISTS]
-    cut = view.bundle_item[ids]
-    target = shuffled_ranks(cut, random) < np.repeat(row_counts(cut) // 2, row_counts(cut))
-    yield signals, Holdout(Queries(ids, keep_entries(cut, ~target)), keep_entries(cut, target))
+    yield signals, cut_in_two(view.bundle_item, ids, random)

@@ -20,8 +20,8 @@ from bundlebench.interfaces import (
     shuffled_ranks,
 )
 from bundlebench.nn import Sparse, inverse_power
-from bundlebench_plugins.similarity import unit_rows
-from bundlebench_plugins.stacker.shortlist import Lesson, Signals, dense_columns, entries, make_relative
+from bundlebench_plugins.similarity import dense_columns, unit_rows
+from bundlebench_plugins.stacker.shortlist import Lesson, Signals, entries, make_relative
 
 RANK, HISTORY_RANK, BROAD_RANK = 384, 128, 32
 RIDGE, SHARP_RIDGE = 20, 2
@@ -88,6 +88,8 @@ def learn(view: View) -> dict[str, Tensor]:
 
 class Source:
     def __init__(self, view: View, learnt: Mapping[str, Tensor]) -> None:
+        if len(learnt["mixed.users"]) != view.users:  # new users have no place in the spectra yet
+            learnt = learn(view) | {"contents": learnt["contents"]}
         self.learnt, self.profiles = learnt, Profiles(view)
         x, y, z = view.relations.values()
         mean_of_items = Sparse(z).row_mean().matrix
@@ -159,14 +161,15 @@ def _unbought(view: View, rest: Matrix) -> Matrix:
     """The feedback as it would be had only `rest` been bought.
 
     Where buying a bundle logs its items, the feedback gives training pairs away, but not held-out ones.
+    A logged item cannot be told from one that was also bought alone, so only what `rest` implies is kept.
     """
     y, z = view.user_item, view.bundle_item
     sample = np.flatnonzero(row_counts(view.user_bundle))[:2000]
     implied = view.user_bundle[sample] @ z
     if implied.multiply(y[sample]).nnz < 0.95 * implied.nnz:
         return y
-    logged = (view.user_bundle @ z > 0) > (rest @ z > 0)
-    return (y > logged).astype(np.float32)
+    unbundled = keep_entries(y, column_counts(z)[y.indices] == 0)
+    return (unbundled + rest @ z > 0).astype(np.float32).sorted_indices()
 
 
 def lessons(view: View, learnt: Mapping[str, Tensor], random: np.random.Generator) -> Iterator[Lesson]:

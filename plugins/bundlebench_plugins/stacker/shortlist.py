@@ -35,10 +35,6 @@ def blocks(queries: int) -> list[slice]:
     return [slice(start, start + 64) for start in range(0, queries, 64)]
 
 
-def dense_columns(rows: Matrix) -> Tensor:
-    return torch.from_numpy(rows.toarray(order="F").T)
-
-
 def entries(rows: Matrix) -> tuple[Tensor, Tensor]:
     """Where the entries of `rows` are in its `dense_columns`."""
     queries, candidates = (torch.from_numpy(part.astype(np.int64)) for part in rows.nonzero())

@@ -8,15 +8,17 @@ from torch import Tensor
 
 from bundlebench.interfaces import Array, Backbone, Context, Options, Queries, Range, Scorer, View
 from bundlebench.nn import load_module_state, module_state
-from bundlebench_plugins.stacker import construction, recommendation
+from bundlebench_plugins.stacker import construction, orders, recommendation
 from bundlebench_plugins.stacker.combiner import Combiner
 from bundlebench_plugins.stacker.shortlist import blocks, shortlist
 
 Signal = Literal[
     "same-items", "similar-bundles", "like-bought", "like-history", "former-contents",
     "spectrum", "words", "letters", "category", "text-vectors", "media-vectors",
-    "feedback", "close-users", "bundled", "close-bundles", "bundled-alike",
+    "feedback", "close-users", "bundled", "close-bundles", "bundled-alike", "pairs", "recent-pairs", "sales",
 ]  # fmt: skip
+LEAST_LISTS = 100
+"""From fewer, the combiner would learn noise, and the shortlist's own order stands."""
 
 
 class StackerOptions(Options):
@@ -32,15 +34,18 @@ class StackerOptions(Options):
 class Stacker(Backbone):
     """Closed-form similarities make a shortlist, and a tiny network reorders it."""
 
-    name, revision = "stacker", 1
+    name, revision = "stacker", 2
     paper = "BundleBench's own method: see docs/stacker.md"
+    default, scores_new = True, ("users",)
     options: StackerOptions
     presets = {"demo": {"shortlist": 50}}
     space = {"shortlist": [100, 200, 400], "width": [32, 64, 128], "epochs": Range(3, 20)}
 
     def __init__(self, options: StackerOptions, view: View) -> None:
         super().__init__(options, view)
-        self.task: Any = recommendation if view.task == "recommendation" else construction
+        self.task: Any = (
+            recommendation if view.task == "recommendation" else orders if view.orders else construction
+        )
         self.learnt: dict[str, Tensor] = {}
         self.combiner: Combiner | None = None
 
@@ -57,8 +62,7 @@ class Stacker(Backbone):
                 labels = targets.gather(1, ids.clamp_min(0)) * (ids >= 0) / targets.sum(1, keepdim=True)
                 useful = labels.any(1)
                 lists.append((features[useful], labels[useful], ids[useful] < 0))
-        # With nothing to learn from, the shortlist's own order stands.
-        if any(len(labels) for _, labels, _ in lists):
+        if sum(len(labels) for _, labels, _ in lists) >= LEAST_LISTS:
             features, labels, padding = map(torch.cat, zip(*lists, strict=True))
             self.combiner = Combiner(features.shape[-1], options.width)
             self.combiner.fit(

@@ -1,0 +1,1 @@
+"""From files and frames, as people save them, to tables in their own ids."""

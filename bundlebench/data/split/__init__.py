@@ -1,0 +1,1 @@
+"""From a whole dataset to what trains, validates and tests."""

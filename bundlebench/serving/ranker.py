@@ -1,0 +1,95 @@
+"""A trained model with a view encoded once, which ranks candidates for any query."""
+
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bundlebench.evaluation import own_copy, rank
+from bundlebench.evaluation.ranking import BLOCK_SCORES
+from bundlebench.interfaces import Array, Matrix, Queries, View
+from bundlebench.running.model import Model, Recipe, seeded
+from bundlebench.serving.saving import from_matrix, to_matrix, under, within
+
+SAMPLE_QUERIES, SAMPLE_RANKS = 32, 10
+Rescorer: TypeAlias = Callable[[Tensor, Array], Tensor]
+"""From a block's scores, which it may write into, and the places of its queries, to those that rank."""
+_ONE_AT_A_TIME = threading.RLock()
+"""Scorers may draw from torch's one global generator, and a server calls them from many threads."""
+
+
+class Ranker:
+    """An answer depends on nothing that was asked before it."""
+
+    def __init__(self, model: Model, trained_on: View, view: View | None = None) -> None:
+        self.model, self.trained_on, self.view = model, trained_on, view or trained_on
+        with _ONE_AT_A_TIME, model.scoring(model.private(self.view)) as scorer:
+            self._scorer = scorer
+            self._generators = [(e.generator, e.generator.get_state()) for e in model.backbone.enhancers]
+
+    @classmethod
+    def from_state(
+        cls,
+        recipe: Recipe,
+        trained_on: View,
+        derived: Mapping[str, Array],
+        state: Mapping[str, Array],
+        view: View | None = None,
+    ) -> "Ranker":
+        """On the CPU, wherever it was trained."""
+        model = Model(recipe, trained_on, derived, torch.device("cpu"))
+        model.load_state(state)
+        return cls(model, trained_on, view)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A scorer is a closure, so another process encodes the view again.
+        model = self.model
+        return Ranker.from_state, (model.recipe, self.trained_on, model.derived, model.state(), self.view)
+
+    def top(
+        self,
+        queries: Queries,
+        k: int,
+        excluded: Matrix,
+        allowed: Array | None = None,
+        rescore: Rescorer | None = None,
+    ) -> tuple[Array, Array]:
+        """Each query's k best ids and their scores, as `rank` gives them. Ties follow `allowed`'s order."""
+
+        def scores(block: Queries) -> Tensor:
+            found = own_copy(
+                self._scorer(queries if len(block) == len(queries) else queries[block.ids])
+            ).cpu()
+            found = rescore(found, block.ids) if rescore else found
+            return found if allowed is None else found.index_select(1, torch.from_numpy(allowed))
+
+        shown = Queries(np.arange(len(queries)), excluded if allowed is None else excluded[:, allowed])
+        with _ONE_AT_A_TIME, seeded(self.model.device, self.model.recipe.seed, "answer"):
+            for generator, state in self._generators:
+                generator.set_state(state)
+            block = max(64, BLOCK_SCORES // excluded.shape[1])
+            top, best = rank(scores, shown, min(k, shown.known.shape[1]), block)
+        return top if allowed is None else np.where(top < 0, -1, allowed[top]), best
+
+    def sample(self, queries: Queries) -> dict[str, Array]:
+        """A few answers, by which other code can tell whether it gives the same."""
+        top, scores = self.top(queries, SAMPLE_RANKS, queries.known)
+        return {
+            "ids": queries.ids,
+            **under("known", from_matrix(queries.known)),
+            "top": top,
+            "scores": scores,
+        }
+
+    def repeats(self, sample: Mapping[str, Array]) -> bool:
+        """Whether the sample's candidates are still the best, with the same scores but for rounding."""
+        queries, real = Queries(sample["ids"], to_matrix(within("known", sample))), sample["top"] >= 0
+        top, scores = self.top(queries, queries.known.shape[1], queries.known)
+        by_id = np.full((len(top), top.shape[1] + 1), -np.inf)
+        np.put_along_axis(by_id, top, scores, 1)
+        saved, found = sample["scores"][real], np.take_along_axis(by_id, sample["top"], 1)[real]
+        best, tolerance = scores[:, : real.shape[1]][real], 1e-4 * np.abs(saved).max(initial=0)
+        return np.allclose(found, saved, 0, tolerance) and np.allclose(best, saved, 0, tolerance)

@@ -1,0 +1,95 @@
+"""One task of a saved model: from a trained model to arrays, and back under today's plugins."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from bundlebench import registry
+from bundlebench.data.loading import split_for_training
+from bundlebench.errors import DataError, UsageError
+from bundlebench.interfaces import Array, Task, View
+from bundlebench.running.choice import Choice, validated
+from bundlebench.running.fitting import Bench, Rehearsal, fit, refit
+from bundlebench.running.identity import revision
+from bundlebench.running.machine import reproducible
+from bundlebench.running.model import PROTOCOL, Model, Recipe
+from bundlebench.running.progress import console
+from bundlebench.serving.ranker import Ranker
+from bundlebench.serving.saving import RELATIONS, Manifest, SavedPlugin, from_matrix, to_matrix, under, within
+
+
+def to_arrays(model: Model, view: View) -> dict[str, Array]:
+    arrays = (
+        under("state", model.state()) | under("derived", model.derived) | under("features", view.features)
+    )
+    for name, matrix in view.relations.items():
+        arrays |= under(name, from_matrix(matrix))
+    return arrays
+
+
+def _choice(kind: str, saved: SavedPlugin, own: Sequence[type[Any]]) -> Choice:
+    plugin = ({**registry.plugins(kind), **{p.name: p for p in own if p.kind == kind}}).get(saved.name)
+    if plugin is None:
+        raise DataError(
+            f"The model needs the {kind} '{saved.name}', which is not installed. "
+            "Install its package, or give its class to `load_model` in `plugins`."
+        )
+    return Choice(plugin, validated(plugin, saved.options), revision(plugin))
+
+
+def _fitted_again(recipe: Recipe, view: View) -> Ranker:
+    split, bench = split_for_training(view), Bench()
+    with reproducible(bench.device, bench.threads):
+        rehearsal = Rehearsal(split.train, split.valid, fit(recipe, split.train, split.valid, bench)[1])
+        model, _ = refit(recipe, view, rehearsal, bench)
+    model.attach(recipe.enhancers)
+    return Ranker(model, view)
+
+
+def from_arrays(
+    manifest: Manifest, task: Task, arrays: Mapping[str, Array], plugins: Sequence[type[Any]]
+) -> Ranker:
+    """If its code has changed since and no longer gives the answers saved with it, it is fitted again."""
+    saved = manifest.tasks[task]
+    advice = f"Train it again, or install the versions that saved it (BundleBench {manifest.release})."
+    try:
+        backbone = _choice("backbone", saved.backbone, plugins)
+        enhancers = tuple(_choice("enhancer", part, plugins) for part in saved.enhancers)
+    except UsageError as error:
+        raise DataError(f"The model's options no longer fit its plugins. {error} {advice}") from None
+    recipe = Recipe(backbone, enhancers, saved.seed, saved.epoch_cap)
+    view = View(
+        task,
+        **{name: to_matrix(within(name, arrays)) for name in RELATIONS},
+        texts=manifest.texts,
+        categories=manifest.categories,
+        features=within("features", arrays),
+        orders=saved.orders,
+        by_time=saved.by_time,
+    )
+    stored = recipe, view, within("derived", arrays), within("state", arrays)
+    changes = [
+        f"{part.name} has gone from revision {part.revision} to {choice.revision}"
+        for part, choice in zip((saved.backbone, *saved.enhancers), (backbone, *enhancers), strict=True)
+        if part.revision != choice.revision
+    ]
+    if manifest.protocol != PROTOCOL:
+        changes.append("the harness has changed")
+    if not changes:
+        return Ranker.from_state(*stored)
+    with suppress(Exception):  # the old state may not suit the new code at all
+        if (ranker := Ranker.from_state(*stored)).repeats(within("sample", arrays)):
+            return ranker
+
+    stale = f"The model no longer gives the answers that it gave: {'; '.join(changes)}."
+    console.print(
+        f"{stale} Fitting {recipe.label} again for {task}, on the data that the folder holds. "
+        "The folder stays as it is: train again to make this last."
+    )
+    if bought := within("bought", arrays):  # format 1 kept its validation pairs out of the view
+        view = replace(view, user_bundle=to_matrix(bought))
+    try:
+        return _fitted_again(recipe, view)
+    except Exception as error:
+        raise DataError(f"{stale} Fitting it again failed ({error}). {advice}") from error

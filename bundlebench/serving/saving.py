@@ -1,0 +1,162 @@
+"""A saved model's files: `model.json`, and the safetensors file that it names. Neither holds code."""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import safetensors.numpy
+from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
+
+from bundlebench import registry
+from bundlebench.errors import DataError, UsageError
+from bundlebench.interfaces import Array, Matrix, Task, column_counts
+from bundlebench.storage import atomic
+
+MANIFEST, KIND, FORMAT = "model.json", "bundlebench-model", 2
+RELATIONS = "user_bundle", "user_item", "bundle_item"
+ARRAYS = r"arrays-[0-9a-f]{16}\.safetensors"
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class SavedPlugin(_Part):
+    name: str
+    revision: str
+    options: dict[str, Any]
+
+
+class SavedTask(_Part):
+    backbone: SavedPlugin
+    enhancers: list[SavedPlugin]
+    seed: int
+    epoch_cap: int | None
+    validation: dict[str, float]
+    compared: dict[str, dict[str, float]] = {}
+    """The validation scores of every method that `train` tried."""
+    orders: bool = False
+    by_time: bool = False
+
+
+class Manifest(_Part):
+    kind: Literal["bundlebench-model"] = "bundlebench-model"
+    format: Literal[2] = 2
+    release: str
+    protocol: int
+    created: str
+    dataset: str
+    arrays: Annotated[str, StringConstraints(pattern=f"^({ARRAYS})?$")] = ""
+    """The file's name holds its checksum."""
+    tasks: dict[Task, SavedTask]
+    columns: dict[str, str]
+    users: list[str]
+    bundles: list[str]
+    items: list[str]
+    titles: tuple[str, ...] | None
+    texts: tuple[str, ...] | None
+    categories: tuple[str, ...] | None
+    withdrawn: list[str] = []
+    """Items that are not on sale."""
+
+
+def under(prefix: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
+    return {f"{prefix}/{name}": array for name, array in arrays.items()}
+
+
+def within(prefix: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
+    return {name.removeprefix(f"{prefix}/"): a for name, a in arrays.items() if name.startswith(f"{prefix}/")}
+
+
+def from_matrix(matrix: Matrix) -> dict[str, Array]:
+    return {"indices": matrix.indices, "indptr": matrix.indptr, "shape": np.array(matrix.shape, np.int64)}
+
+
+def to_matrix(parts: Mapping[str, Array]) -> Matrix:
+    ones = np.ones(len(parts["indices"]), np.float32)
+    return Matrix((ones, parts["indices"], parts["indptr"]), shape=tuple(parts["shape"].tolist()))
+
+
+def _name(content: bytes) -> str:
+    return f"arrays-{hashlib.sha256(content).hexdigest()[:16]}.safetensors"
+
+
+def _header(folder: Path) -> dict[str, Any]:
+    """The manifest of a saved model of any format, or nothing."""
+    with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError):
+        found = json.loads((folder / MANIFEST).read_bytes())
+        if isinstance(found, dict) and found.get("kind") == KIND:
+            return found
+    return {}
+
+
+def _check_format(folder: Path, header: Mapping[str, Any]) -> None:
+    if header.get("format") not in range(1, FORMAT + 1):
+        raise DataError(
+            f"{folder} has format {header.get('format')}, and this release reads formats up to {FORMAT}. "
+            "Upgrade BundleBench."
+        )
+
+
+def check_destination(folder: Path) -> None:
+    """A model goes into a new or empty folder, or takes the place of another."""
+    if any(path.exists() and not path.is_dir() for path in (folder, *folder.parents)):
+        raise UsageError(f"{folder} is a file, or lies under one. Save the model to a folder.")
+    if header := _header(folder):
+        _check_format(folder, header)
+    # Hidden files are the system's, and arrays without a manifest are left by a save that was killed.
+    elif any(not re.fullmatch(rf"\..*|{ARRAYS}", path.name) for path in folder.glob("*")):
+        raise UsageError(f"{folder} is not empty, and is not a saved model. Save to another folder.")
+
+
+def write_model(folder: Path, manifest: Manifest, arrays: Mapping[str, Array]) -> None:
+    """Replacing the manifest switches from the old model to the new at once. Other files are left alone."""
+    check_destination(folder)
+    content = safetensors.numpy.save({name: np.array(a, order="C", copy=None) for name, a in arrays.items()})
+    old, new = str(_header(folder).get("arrays")), _name(content)
+    try:
+        with atomic(folder / new) as path:
+            path.write_bytes(content)
+        with atomic(folder / MANIFEST) as path:
+            path.write_text(manifest.model_copy(update={"arrays": new}).model_dump_json(indent=1), "utf-8")
+    finally:
+        for name in {old, new} - {_header(folder).get("arrays")}:
+            if re.fullmatch(ARRAYS, name):
+                (folder / name).unlink(missing_ok=True)
+
+
+def read_model(folder: Path) -> tuple[Manifest, dict[str, Array]]:
+    def damaged(cause: str) -> DataError:
+        return DataError(f"The model in {folder} is damaged ({cause}). Restore it, or train it again.")
+
+    if not (folder / MANIFEST).is_file():
+        raise DataError(f"{folder} is not a saved model. Make one with `bundlebench train --save DIR`.")
+    if not (header := _header(folder)):
+        raise damaged(f"{MANIFEST} is not what `train` writes")
+    _check_format(folder, header)
+    try:
+        manifest = Manifest.model_validate(header | {"format": FORMAT})
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise damaged(": ".join([*map(str, problem["loc"]), problem["msg"]])) from None
+    if not (path := folder / manifest.arrays).is_file():
+        raise damaged(f"{manifest.arrays} is absent")
+    if _name(content := path.read_bytes()) != manifest.arrays:
+        raise damaged(f"{manifest.arrays} fails its checksum")
+    arrays = safetensors.numpy.load(content)
+    return _from_format_1(manifest, arrays) if header["format"] == 1 else manifest, arrays
+
+
+def _from_format_1(manifest: Manifest, arrays: Mapping[str, Array]) -> Manifest:
+    """It did not say whether the bundles are orders. Each order has one owner, whose feedback holds it."""
+    if "construction" not in manifest.tasks or manifest.dataset in registry.plugins("dataset"):
+        return manifest
+    owners, feedback, bundles = (to_matrix(within(f"construction/{name}", arrays)) for name in RELATIONS)
+    orders = bool((column_counts(owners) == 1).all()) and not ((owners @ bundles > 0) > feedback).nnz
+    task = manifest.tasks["construction"].model_copy(update={"orders": orders})
+    return manifest.model_copy(update={"tasks": manifest.tasks | {"construction": task}})

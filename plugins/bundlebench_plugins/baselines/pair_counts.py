@@ -1,0 +1,14 @@
+from bundlebench.interfaces import Backbone, Scorer, View
+from bundlebench_plugins.similarity import Cosine
+
+
+class PairCounts(Backbone):
+    """How many training bundles an item shares with each of the query's items, summed."""
+
+    name, revision = "pair-counts", 1
+    tasks = ("construction",)
+    baseline = deterministic = True
+
+    def scorer(self, view: View) -> Scorer:
+        items = Cosine(view.bundle_item.T.tocsr())
+        return lambda queries: items.summed(queries.known)
