@@ -3,11 +3,12 @@ SUPPORTED = import sys; sys.exit(sys.version_info[:2] not in [(3, 11), (3, 12)])
 PYTHON ?= $(shell for p in python3.11 python3.12 python3; do $$p -c '$(SUPPORTED)' 2>/dev/null && echo $$p && break; done)
 VENV ?= .venv
 BIN = $(VENV)/bin
+RUNS = $(VENV)/.runs
 READY = $(VENV)/.installed
 
 .PHONY: run test lint check boards bench install
 
-run: $(READY)
+run: $(RUNS)
 	$(BIN)/bundlebench run --all $(ARGS)
 
 test: $(READY)
@@ -19,10 +20,10 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-check: $(READY)
+check: $(RUNS)
 	$(BIN)/bundlebench leaderboard --check $(ARGS)
 
-boards: $(READY)
+boards: $(RUNS)
 	$(BIN)/bundlebench leaderboard $(ARGS)
 
 bench: $(READY)
@@ -30,9 +31,13 @@ bench: $(READY)
 
 install: $(READY)
 
-$(READY): pyproject.toml constraints.txt
+$(RUNS): pyproject.toml constraints.txt
 	@test -n "$(PYTHON)" && $(PYTHON) -c '$(SUPPORTED)' || { \
 		echo "BundleBench needs Python 3.11 or 3.12. Install one, then: make PYTHON=/path/to/python3.12"; exit 2; }
 	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --constraint constraints.txt --editable .
+	touch $@
+
+$(READY): $(RUNS)
 	$(BIN)/pip install --constraint constraints.txt --editable '.[dev]'
 	touch $@

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import Any
 
 
 class BundleBenchError(Exception):
@@ -24,6 +25,14 @@ class DataError(BundleBenchError):
 
 class NotFiniteError(BundleBenchError):
     """A score or a loss is NaN or infinite."""
+
+
+def first_problem(error: Any) -> str:
+    """pydantic's first complaint, as `where=value: why`."""
+    problem = error.errors()[0]
+    where = ".".join(part for part in problem["loc"] if isinstance(part, str))
+    value = "" if isinstance(problem["input"], dict) else f"={problem['input']}"
+    return f"{where}{value}: {problem['msg']}" if where else str(problem["msg"])
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:

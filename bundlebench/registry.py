@@ -68,6 +68,11 @@ def plugins(kind: str) -> dict[str, type[Any]]:
     return {entry.name: entry.plugin for entry in entries(kind) if entry.plugin}
 
 
+def default(kind: str) -> type[Any]:
+    """What commands take when none of this kind is named."""
+    return next(plugin for plugin in plugins(kind).values() if vars(plugin).get("default"))
+
+
 def find(kind: str, choice: str | type[Any]) -> type[Any]:
     """The plugin of that name. A class stands for itself, so it needs no package."""
     if not isinstance(choice, str):

@@ -3,18 +3,34 @@
 import hashlib
 import json
 import os
+import shutil
+import tempfile
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 import platformdirs
 
 
+@cache
+def _scratch() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory()
+
+
+def is_writable(folder: Path) -> bool:
+    """Whether files can be made in it, once it is made itself."""
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    with suppress(OSError), tempfile.TemporaryFile(dir=nearest):
+        return True
+    return False
+
+
 def cache_dir(kind: str) -> Path:
-    """The folder for one kind of derived file. Deleting it costs only time."""
-    root = os.environ.get("BUNDLEBENCH_CACHE") or platformdirs.user_cache_dir("bundlebench")
-    return Path(root) / kind
+    """The folder for one kind of derived file. If it cannot be written, one for this process stands in."""
+    folder = Path(os.environ.get("BUNDLEBENCH_CACHE") or platformdirs.user_cache_dir("bundlebench"), kind)
+    return folder if is_writable(folder) else Path(_scratch().name, kind)
 
 
 def digest(*parts: object) -> str:
@@ -32,12 +48,22 @@ def digest(*parts: object) -> str:
 
 
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """Yield a path to write to. `path` appears whole when the block ends, or not at all."""
+def atomic(path: Path, like: Path | None = None) -> Iterator[Path]:
+    """Yield a path to write to. `path` appears whole or not at all, as private as it was or as `like`."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
+        if (like or path).is_file():
+            partial.touch(0o600)
         yield partial
+        with suppress(FileNotFoundError):
+            shutil.copymode(like or path, partial)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def if_possible(path: Path, write: Callable[[Path], object]) -> None:
+    """Write a file of the cache. On a full disk, each library raises an error of its own."""
+    with suppress(Exception), atomic(path) as partial:
+        write(partial)

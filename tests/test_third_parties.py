@@ -13,8 +13,8 @@ from typer.testing import CliRunner
 
 import bundlebench
 from bundlebench import interfaces, nn, registry
+from bundlebench.boards import figures
 from bundlebench.cli import app
-from bundlebench.reporting import figures
 
 ROOT = Path(__file__).parents[1]
 

@@ -24,7 +24,7 @@ jobs:
       matrix:
         dataset: ${{ fromJSON(inputs.datasets) }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v5
       - uses: ./.github/actions/setup
       - name: Run the trials that have no record
         # Short of a job's six hours, so that what has finished is uploaded. The next run goes on from there.
@@ -34,7 +34,7 @@ jobs:
           SEEDS: ${{ inputs.seeds }}
           MORE: ${{ inputs.args }}
         run: make run PYTHON=python ARGS="--dataset $DATASET --seeds $SEEDS $MORE"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         if: ${{ !cancelled() }}
         with:
           name: records-${{ strategy.job-index }}
@@ -49,9 +49,9 @@ jobs:
       contents: write
       pull-requests: write
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v5
       - uses: ./.github/actions/setup
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v7
         with:
           pattern: records-*
           merge-multiple: true

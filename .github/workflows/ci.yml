@@ -20,7 +20,7 @@ jobs:
       matrix:
         python: ["3.11", "3.12"]
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v5
       - uses: ./.github/actions/setup
         with:
           python: ${{ matrix.python }}
@@ -31,7 +31,7 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 30
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v5
       - uses: ./.github/actions/setup
       # This comes first, since a run redraws boards.
       - name: Check that the committed boards follow from their records
@@ -41,7 +41,7 @@ jobs:
       - name: Show the board
         # A summary cannot show a job's files, so its figures and records are in the artifact.
         run: sed -E '/^!\[/d; s/\[([^]]*)\]\([^)]*\)/\1/g' leaderboards/demo/README.md >> "$GITHUB_STEP_SUMMARY"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         with:
           name: demo-board
           path: leaderboards/demo

@@ -6,9 +6,7 @@ from bundlebench.cli import data as data
 from bundlebench.cli import models as models
 from bundlebench.cli import new_plugin as new_plugin
 from bundlebench.cli import run as run
-from bundlebench.cli import study as study
 from bundlebench.cli import submit as submit
-from bundlebench.cli import tune as tune
 from bundlebench.cli.app import app, main
 
 __all__ = ["app", "main"]

@@ -1,6 +1,7 @@
 """The command-line program. Each command is a thin call to a public function, imported when it runs."""
 
 import sys
+from io import TextIOWrapper
 
 import typer
 
@@ -16,6 +17,10 @@ app = typer.Typer(
 
 
 def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        # Windows gives redirected output its own code page, which lacks ± or a title's letters.
+        if isinstance(stream, TextIOWrapper):
+            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="replace")
     try:
         app()
     except BundleBenchError as error:

@@ -1,14 +1,16 @@
 """`results` and `leaderboard`."""
 
 import sys
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
 import bundlebench
 from bundlebench.cli.app import app
-from bundlebench.cli.options import DEFAULT_OUT, Out
 
+DEFAULT_OUT = Path("leaderboards")
+Out = Annotated[Path, Option(help="The folder of records and boards.", file_okay=False)]
 Filter = Annotated[list[str] | None, Option(metavar="NAME", help="Keep only these. Repeatable.")]
 
 
@@ -26,16 +28,9 @@ def results(
     out: Out = DEFAULT_OUT,
 ) -> None:
     """Print the stored scores as tidy rows."""
+    trial = {"dataset": dataset, "task": task, "scenario": scenario, "condition": condition}
     frame = bundlebench.results(
-        out,
-        dataset=dataset,
-        task=task,
-        scenario=scenario,
-        condition=condition,
-        backbone=backbone,
-        enhancer=enhancer,
-        metric=metric,
-        gains=gains,
+        out, gains=gains, **trial, backbone=backbone, enhancer=enhancer, metric=metric
     )
     if format not in ("csv", "json"):  # a tiny gain would get an exponent, and look large
         frame = frame.round(dict.fromkeys(("value", "base", "gain", "low", "high"), 4))

@@ -1,18 +1,19 @@
 """`list` and `show`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument
 
 import bundlebench
 from bundlebench.cli.app import app
-from bundlebench.cli.options import DataDir, Json
+from bundlebench.cli.options import Json, takes
 
 
 @app.command("list")
-def list_plugins(json: Json = False, data_dir: DataDir = None) -> None:
+@takes("data_dir")
+def list_plugins(json: Json = False, **flags: Any) -> None:
     """List the installed plugins."""
-    table = bundlebench.list_plugins(data_dir)
+    table = bundlebench.list_plugins(**flags)
     if json:
         print(table.to_json(orient="records", indent=2))
     else:

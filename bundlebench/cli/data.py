@@ -2,26 +2,27 @@
 
 import json
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Typer
 
 import bundlebench
 from bundlebench.cli.app import app
-from bundlebench.cli.options import Columns, DataDir, Encoding, Exclude, Json, TimeFormat, reading
+from bundlebench.cli.options import READING, Json, takes
 
 data_app = Typer(
     help="Fetch, describe, audit and export datasets.", no_args_is_help=True, rich_markup_mode=None
 )
 app.add_typer(data_app, name="data")
 
-Name = Annotated[str, Argument(metavar="DATASET", help="A dataset's name, or a folder of tables.")]
+Name = Annotated[str, Argument(metavar="DATASET", help="A dataset's name, or your own folder or file.")]
 
 
 @data_app.command()
-def fetch(dataset: Name, data_dir: DataDir = None) -> None:
+@takes("data_dir")
+def fetch(dataset: Name, **flags: Any) -> None:
     """Download a public dataset's absent files, and verify them all."""
-    paths = bundlebench.fetch(dataset, data_dir)
+    paths = bundlebench.fetch(dataset, **flags)
     for path in paths:
         print(path)
     if not paths:
@@ -29,34 +30,20 @@ def fetch(dataset: Name, data_dir: DataDir = None) -> None:
 
 
 @data_app.command()
-def show(
-    dataset: Name,
-    data_dir: DataDir = None,
-    column: Columns = None,
-    encoding: Encoding = None,
-    time_format: TimeFormat = None,
-    exclude: Exclude = None,
-    as_json: Json = False,
-) -> None:
+@takes(*READING)
+def show(dataset: Name, as_json: Json = False, **flags: Any) -> None:
     """Print a dataset's counts, splits, source, citation, licence and fingerprint."""
-    from bundlebench.data.wording import description_in_words
+    from bundlebench.data.reports import description_in_words
 
-    facts = bundlebench.describe_dataset(dataset, data_dir, **reading(column, encoding, time_format, exclude))
+    facts = bundlebench.describe_dataset(dataset, **flags)
     print(json.dumps(facts, indent=2) if as_json else "\n".join(description_in_words(facts)))
 
 
 @data_app.command()
-def audit(
-    dataset: Name,
-    data_dir: DataDir = None,
-    column: Columns = None,
-    encoding: Encoding = None,
-    time_format: TimeFormat = None,
-    exclude: Exclude = None,
-    as_json: Json = False,
-) -> None:
+@takes(*READING)
+def audit(dataset: Name, as_json: Json = False, **flags: Any) -> None:
     """Look for leaked labels, overlap between splits, copies, cold cases and ties."""
-    from bundlebench.data.wording import audit_in_words
+    from bundlebench.data.reports import audit_in_words
 
-    report = bundlebench.audit(dataset, data_dir, **reading(column, encoding, time_format, exclude))
+    report = bundlebench.audit(dataset, **flags)
     print(json.dumps(report, indent=2) if as_json else "\n".join(audit_in_words(report)))

@@ -1,4 +1,6 @@
-from .fetching import PublicDataset as PublicDataset
+from .download import PublicDataset as PublicDataset
+from .embedding import TextEncoder as TextEncoder
+from .embedding import embed_texts as embed_texts
 from .loading import at_hand as at_hand
 from .loading import load as load
 from .loading import load_for_training as load_for_training
@@ -6,4 +8,3 @@ from .read.layouts import read_clhe_layout as read_clhe_layout
 from .read.layouts import read_pair_layout as read_pair_layout
 from .read.options import ReadArguments as ReadArguments
 from .read.tables import read_table as read_table
-from .text import embed_texts as embed_texts

@@ -7,14 +7,14 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TypeAlias, Unpack
+from typing import Any, TypeAlias, Unpack
 
 import pandas as pd
 import platformdirs
 
 from bundlebench import registry
+from bundlebench.data.download import PublicDataset
 from bundlebench.data.fees import possible_fees
-from bundlebench.data.fetching import PublicDataset
 from bundlebench.data.lookup import table_of
 from bundlebench.data.numbering import COLUMNS, Numbered, number
 from bundlebench.data.read.folders import Own, own_dataset
@@ -24,7 +24,7 @@ from bundlebench.errors import DataError, UsageError
 from bundlebench.interfaces import Data, Dataset, Split, Tables, Task, View
 from bundlebench.storage import digest
 
-Choice: TypeAlias = str | Own | type[Dataset]
+DatasetRef: TypeAlias = str | Own | type[Dataset]
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +33,7 @@ class Resolved:
     selector: str
     """What finds it again."""
     preset: str | None = None
-    options: ReadOptions = field(default_factory=ReadOptions)
+    reading: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,10 +61,6 @@ def at_hand(data_dir: Path | None = None) -> list[str]:
 def _own(given: Own, options: ReadOptions) -> Resolved:
     where = "tables"
     if isinstance(given, Path):
-        # A selector may be too long for a file's name, which `Path.exists` takes for an error.
-        if "?" in given.name and not os.path.exists(given):  # noqa: PTH110
-            name, query = given.name.rsplit("?", 1)
-            given, options = given.with_name(name), options.over(query)
         if not given.exists():
             raise UsageError(f"There is no folder or file {given}.")
         where = os.path.normpath(given.absolute())
@@ -73,13 +69,10 @@ def _own(given: Own, options: ReadOptions) -> Resolved:
     if options.exclude is not None:
         table, _ = table_of(options.exclude, ["item"], options.columns, options.encoding, may_be_empty=True)
         excluded = table["item"].tolist()
-    query = options.query(excluded)
-    return Resolved(
-        own_dataset(given, options, excluded), f"{where}?{query}" if query else where, None, options
-    )
+    return Resolved(own_dataset(given, options, excluded), where, None, options.given(excluded))
 
 
-def resolve(dataset: Choice, options: ReadOptions) -> Resolved:
+def resolve(dataset: DatasetRef, options: ReadOptions) -> Resolved:
     if isinstance(dataset, pd.DataFrame | Mapping):
         return _own(dataset, options)
     if isinstance(dataset, Path) or (isinstance(dataset, str) and dataset != Path(dataset).name):
@@ -96,16 +89,16 @@ def resolve(dataset: Choice, options: ReadOptions) -> Resolved:
         raise UsageError(f"--exclude is for your own tables, and {plugin.name} is a dataset plugin.")
     named = registered.get(plugin.name) is plugin
     selector = plugin.name if named else f"{plugin.__module__}:{plugin.__qualname__}"
-    return Resolved(plugin, selector, plugin.presets_of or plugin.name.removesuffix("-published"))
+    return Resolved(plugin, selector, plugin.presets_of or plugin.name)
 
 
-def fetch(dataset: Choice, data_dir: Path | None = None) -> list[Path]:
+def fetch(dataset: DatasetRef, data_dir: Path | None = None) -> list[Path]:
     """Download a public dataset's absent files and verify them all. Other datasets have none."""
     plugin = resolve(dataset, ReadOptions()).plugin
     return list(plugin.fetch(data_folder(data_dir)).values()) if issubclass(plugin, PublicDataset) else []
 
 
-def prepare(dataset: Choice, data_dir: Path | None, options: ReadOptions, final: bool = False) -> Loaded:
+def prepare(dataset: DatasetRef, data_dir: Path | None, options: ReadOptions, final: bool = False) -> Loaded:
     resolved = resolve(dataset, options)
     plugin = resolved.plugin
     numbered = number(plugin().load(data_folder(data_dir)))
@@ -120,6 +113,7 @@ def prepare(dataset: Choice, data_dir: Path | None, options: ReadOptions, final:
     if not prepared:
         reasons = " ".join(f"For {task}, {reason}." for task, reason in unsupported.items())
         raise DataError(f"{plugin.name} supports neither task. {reasons}")
+    name = resolved.preset and (getattr(plugin, "files_of", None) or plugin.name)
     data = Data(
         name=plugin.name,
         selector=resolved.selector,
@@ -132,7 +126,8 @@ def prepare(dataset: Choice, data_dir: Path | None, options: ReadOptions, final:
         fingerprint=digest(numbered.fingerprint, plugin.sealed),
         notes={task: outcome.notes for task, outcome in prepared.items() if outcome.notes},
         synthetic=plugin.synthetic,
-        columns=resolved.options.columns,
+        published_as={task: name for task, o in prepared.items() if name and not (o.leaks and plugin.sealed)},
+        reading=resolved.reading,
         possible_fees=possible_fees(numbered) if resolved.preset is None else {},
         withdrawn=numbered.withdrawn,
         everything={task: outcome.everything for task, outcome in prepared.items() if outcome.everything},
@@ -141,7 +136,7 @@ def prepare(dataset: Choice, data_dir: Path | None, options: ReadOptions, final:
 
 
 def load(
-    dataset: Choice,
+    dataset: DatasetRef,
     data_dir: Path | None = None,
     columns: Mapping[str, str] | None = None,
     **reading: Unpack[ReadArguments],
@@ -155,7 +150,7 @@ def load(
 
 
 def load_for_training(
-    dataset: Choice,
+    dataset: DatasetRef,
     data_dir: Path | None = None,
     columns: Mapping[str, str] | None = None,
     **reading: Unpack[ReadArguments],

@@ -103,7 +103,9 @@ class Ids:
         """An id that is merely near is someone else's, so only another spelling is offered."""
         for name, spelling in zip(absent, loose(pd.Index(absent, dtype="str")).str.lower(), strict=True):
             if alike := self._spellings.get(spelling):
-                return f" Did you mean '{alike}' by '{name}'?"
+                return (
+                    f" Did you mean '{alike}'?" if len(absent) == 1 else f" Is '{name}' the known '{alike}'?"
+                )
         return ""
 
     @cached_property

@@ -10,14 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bundlebench.data import orders
+from bundlebench.data.read.schemas import ROLES, SPLITS
 from bundlebench.data.read.tables import factors
 from bundlebench.errors import DataError
 from bundlebench.interfaces import Array, Matrix, Tables, View, binary_matrix
 from bundlebench.storage import digest
 
-SPLITS = ("train", "valid", "test")
 TRAIN, VALID, TEST = range(3)
-ROLES = ("user", "bundle", "item")
 COLUMNS = {
     "bundle_item": ["bundle", "item"],
     "user_bundle": ["user", "bundle"],

@@ -1,6 +1,7 @@
 """From scores to ranked candidates, a block of queries at a time."""
 
 import math
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from bundlebench.errors import BundleBenchError, NotFiniteError
-from bundlebench.interfaces import Array, Queries, Scorer, row_counts
+from bundlebench.interfaces import Array, Queries, Scorer, fixed_shuffle, row_counts
 
 BLOCK_SCORES = 2**21
 """Scores in a block: few enough to stay in the processor's cache."""
@@ -38,15 +39,27 @@ def _break_ties(scores: Tensor, lowest: Tensor, k: int) -> Tensor:
     return ids.gather(1, scores.gather(1, ids).argsort(dim=1, descending=True, stable=True))
 
 
-def top_k(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """The k best scores of each row, and their columns. Ties go to the lower column; −∞ gives column −1."""
+@lru_cache(maxsize=8)
+def _shuffle(candidates: int, width: int, device: torch.device) -> Tensor:
+    return torch.cat([torch.from_numpy(fixed_shuffle(candidates)), torch.arange(candidates, width)]).to(
+        device
+    )
+
+
+def top_k(scores: Tensor, k: int, shuffled: bool = True) -> tuple[Tensor, Tensor]:
+    """The k best scores of each row, and their columns. −∞ gives column −1.
+
+    Ties follow a fixed shuffle of the columns, or else go to the lower one.
+    """
+    candidates = scores.shape[1]
     if scores.shape[1] <= k:
         scores = pad(scores, (0, k + 1 - scores.shape[1]), value=-torch.inf)
     values, ids = _largest(scores, k + 1)
     tied = (values[:, 1:] == values[:, :-1]).any(1)
     values, ids = values[:, :k], ids[:, :k]
     if tied.any():
-        ids[tied] = _break_ties(scores[tied], values[tied, -1:], k)
+        order = _shuffle(candidates if shuffled else 0, scores.shape[1], scores.device)
+        ids[tied] = order[_break_ties(scores[tied].index_select(1, order), values[tied, -1:], k)]
     return values, ids.masked_fill(values == -torch.inf, -1)
 
 
@@ -68,7 +81,9 @@ def _checked(scores: Tensor, shape: tuple[int, int]) -> Tensor:
 
 
 @torch.no_grad()
-def rank(scorer: Scorer, queries: Queries, k: int, block: int | None = None) -> tuple[Array, Array]:
+def rank(
+    scorer: Scorer, queries: Queries, k: int, block: int | None = None, shuffled: bool = True
+) -> tuple[Array, Array]:
     """Each query's k best candidates, less those that it knows, and their scores. −1 pads a short list."""
     candidates = queries.known.shape[1]
     block = block or max(64, BLOCK_SCORES // candidates)
@@ -81,6 +96,6 @@ def rank(scorer: Scorer, queries: Queries, k: int, block: int | None = None) -> 
         shape = len(part), candidates
         scores = _checked(own_copy(scorer(part)), shape)
         scores[known] = -torch.inf
-        values, ids = top_k(scores, k)
+        values, ids = top_k(scores, k, shuffled)
         top[rows], best[rows] = ids.cpu().numpy(), values.double().cpu().numpy()
     return top, best

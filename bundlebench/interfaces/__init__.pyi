@@ -11,6 +11,7 @@ from .dataset import Tables as Tables
 from .enhancer import TAPS as TAPS
 from .enhancer import Enhancer as Enhancer
 from .enhancer import Phase as Phase
+from .graph import dgl as dgl
 from .hooks import hookimpl as hookimpl
 from .metric import Metric as Metric
 from .metric import Ranking as Ranking
@@ -31,7 +32,9 @@ from .view import Split as Split
 from .view import Task as Task
 from .view import View as View
 from .view import binary_matrix as binary_matrix
+from .view import by_popularity as by_popularity
 from .view import column_counts as column_counts
+from .view import fixed_shuffle as fixed_shuffle
 from .view import keep_entries as keep_entries
 from .view import row_counts as row_counts
 from .view import shuffled_ranks as shuffled_ranks

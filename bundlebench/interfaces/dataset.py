@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -42,6 +42,8 @@ class Dataset(Plugin, ABC):
     """Whether feedback that gives held-out labels away is removed."""
     presets_of: ClassVar[str | None] = None
     """A similar dataset whose presets the methods are to use here."""
+    default: ClassVar[bool] = False
+    """True if commands take it when no dataset is named. It has both tasks, and every kind of content."""
     source: ClassVar[str] = ""
     licence: ClassVar[str] = ""
 
@@ -75,8 +77,10 @@ class Data:
     notes: Mapping[Task, tuple[str, ...]] = field(default_factory=dict)
     """What the run and the board must say about the data, such as what was removed from it."""
     synthetic: bool = False
-    columns: Mapping[str, str] = field(default_factory=dict)
-    """The headers that were mapped when it was read. The user's other files may have them too."""
+    published_as: Mapping[Task, str] = field(default_factory=dict)
+    """For each task that no seal has changed, the name by which papers' figures refer to the data."""
+    reading: Mapping[str, Any] = field(default_factory=dict)
+    """How a user's own tables were read: any `columns`, `encoding`, `time_format` and `exclude`."""
     possible_fees: Mapping[str, float] = field(default_factory=dict)
     """In a user's own tables, the items that may be no product, with their shares of the bundles."""
     withdrawn: Array = field(default_factory=lambda: np.zeros(0, int))

@@ -1,6 +1,6 @@
 """What all kinds of plugin share: a name, typed options and a revision."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeAlias
 
@@ -63,6 +63,14 @@ class Plugin:
     """Options by dataset name."""
     space: ClassVar[Space] = {}
     published: ClassVar[tuple[Published, ...]] = ()
+
+    reads: ClassVar[Collection[str] | Mapping[Task, Collection[str]] | None] = None
+    """Those of `texts`, `categories` and the features that it reads; by default all. It is not inherited."""
+
+    @classmethod
+    def uses(cls, options: Any, view: View) -> Collection[type["Plugin"]]:
+        """Other plugins that its numbers rest on, such as a teacher. Their revisions join its own."""
+        return ()
 
     @classmethod
     def defaults(cls, view: View) -> Mapping[str, Any]:

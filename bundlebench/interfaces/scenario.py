@@ -29,6 +29,8 @@ class Scenario(Plugin, ABC):
     kind = "scenario"
     headline: ClassVar[str] = "all"
     """The condition by which boards rank."""
+    default: ClassVar[bool] = False
+    """True if commands take it when no scenario is named."""
     listed_items: Callable[[Path], Array]
     """Set by the harness. Gives the internal ids of the items in a user's table."""
 

@@ -1,6 +1,6 @@
 """The data as models and scenarios see it: binary matrices over dense internal ids."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Literal, Self, TypeAlias
@@ -44,6 +44,16 @@ def shuffled_ranks(matrix: Matrix, random: np.random.Generator | np.random.Rando
     """For each stored entry, its place in a random order of its row."""
     rows = np.repeat(np.arange(matrix.shape[0]), row_counts(matrix))
     return np.asarray(np.lexsort([random.permutation(matrix.nnz), rows]).argsort() - matrix.indptr[rows])
+
+
+def by_popularity(counts: Array) -> Array:
+    """The ids from the least popular to the most. Every head and long tail is cut from this order."""
+    return np.lexsort([fixed_shuffle(len(counts)), counts])
+
+
+def fixed_shuffle(count: int) -> Array:
+    """What decides between equals, as the order of ids may carry signal. NumPy never changes this stream."""
+    return np.random.RandomState(0).permutation(count)
 
 
 def _pattern(matrix: Matrix) -> str:
@@ -94,10 +104,26 @@ class View:
     def relations(self) -> dict[str, Matrix]:
         return {"user_bundle": self.user_bundle, "user_item": self.user_item, "bundle_item": self.bundle_item}
 
+    @property
+    def content(self) -> dict[str, Any]:
+        """All that it says about items beside the relations, by name."""
+        described = {"texts": self.texts, "categories": self.categories}
+        return {name: values for name, values in described.items() if values} | dict(self.features)
+
+    def only(self, content: Collection[str] | None) -> Self:
+        """The view with no other content than this. None is all."""
+        if content is None or self.content.keys() <= set(content):
+            return self
+        texts, categories = (
+            getattr(self, name) if name in content else None for name in ("texts", "categories")
+        )
+        features = {name: rows for name, rows in self.features.items() if name in content}
+        return replace(self, texts=texts, categories=categories, features=features)
+
     @cached_property
     def graph(self) -> Any:
         """A DGL heterograph of `user`, `bundle` and `item` nodes, with an edge type for each relation."""
-        from bundlebench.graph import heterograph
+        from bundlebench.interfaces.graph import heterograph
 
         return heterograph(self.relations)
 

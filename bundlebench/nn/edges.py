@@ -10,7 +10,7 @@ from torch import Tensor
 
 from bundlebench.interfaces import Matrix
 from bundlebench.nn.functional import Operation
-from bundlebench.nn.sparse import csr_tensor, product
+from bundlebench.nn.kernels import edge_dots, product
 
 
 class Edges:
@@ -79,8 +79,7 @@ class _Dots(Operation):
     def forward(ctx: Any, edges: Edges, left: Tensor, right: Tensor) -> Tensor:
         ctx.edges = edges
         ctx.save_for_backward(left, right)
-        pattern = csr_tensor(edges.starts, edges.columns, left.new_zeros(len(edges.columns)), edges.shape[1])
-        return torch.sparse.sampled_addmm(pattern, left.contiguous(), right.contiguous().T).values()  # type: ignore[no-any-return]
+        return edge_dots(edges.starts, edges.columns, left, right)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[None, Tensor | None, Tensor | None]:

@@ -5,8 +5,11 @@ from __future__ import annotations
 import time
 import zipfile
 from collections.abc import Sequence
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -15,7 +18,7 @@ from torch.optim import Adam, Optimizer
 from bundlebench.errors import NotFiniteError
 from bundlebench.interfaces import Context
 from bundlebench.nn.schedule import Stage, Step, Validation
-from bundlebench.storage import atomic, digest
+from bundlebench.storage import digest, if_possible
 
 if TYPE_CHECKING:
     from bundlebench.nn.backbone import NeuralBackbone
@@ -71,13 +74,20 @@ def train_epoch(
             raise NotFiniteError(f"The loss of {plugin.name} is NaN or infinite in epoch {epoch}.")
 
 
+def _read(checkpoint: Path) -> dict[str, Any] | None:
+    """One that is absent or damaged costs only time."""
+    with suppress(Exception):
+        if zipfile.ZipFile(checkpoint).testzip() is None:
+            return dict(torch.load(checkpoint, map_location="cpu"))
+    return None
+
+
 def train(backbone: NeuralBackbone, stages: Sequence[Stage], context: Context) -> None:
     modules = torch.nn.ModuleList([backbone, *backbone.enhancers])
     added = [optimiser for enhancer in backbone.enhancers if (optimiser := enhancer.optimiser())]
     # A plugin steps the optimisers that it holds as attributes; the loop only saves their state.
     held = [value for module in modules for value in vars(module).values() if isinstance(value, Optimizer)]
-    whole_file = zipfile.is_zipfile(context.checkpoint)  # a power cut can leave it short
-    saved = torch.load(context.checkpoint, map_location="cpu") if whole_file else None
+    saved = _read(context.checkpoint)
     progress = _Progress(**saved["progress"]) if saved else _Progress()
     lengths = [min(stage.epochs, context.epoch_cap or stage.epochs) for stage in stages]
     last_saved = time.monotonic()
@@ -101,8 +111,7 @@ def train(backbone: NeuralBackbone, stages: Sequence[Stage], context: Context) -
             if time.monotonic() - last_saved > CHECKPOINT_SECONDS:
                 states = [optimiser.state_dict() for optimiser in optimisers + held]
                 whole = {"progress": vars(progress), "weights": modules.state_dict(), "optimisers": states}
-                with atomic(context.checkpoint) as path:
-                    torch.save(whole, path)
+                if_possible(context.checkpoint, partial(torch.save, whole))
                 last_saved = time.monotonic()
         modules.load_state_dict(progress.kept_weights)
         progress = _Progress(stage=number + 1, epoch_seconds=progress.epoch_seconds)

@@ -1,6 +1,5 @@
 """Sparse operators. Every sparse product of every neural model goes through here."""
 
-import warnings
 from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
@@ -9,29 +8,15 @@ import numpy as np
 import torch
 from scipy.sparse import csr_array
 from torch import Tensor
-from torch.nn.functional import embedding_bag
 
 from bundlebench.interfaces import Array, Matrix, keep_entries, row_counts
 from bundlebench.nn.functional import Operation, take
+from bundlebench.nn.kernels import product
 
 
 def inverse_power(degrees: Array, exponent: float) -> Array:
     """degree^−exponent, and 0 for a node without edges."""
     return np.where(degrees > 0, np.maximum(degrees, 1e-30) ** -exponent, 0).astype(np.float32)
-
-
-def csr_tensor(starts: Tensor, columns: Tensor, weights: Tensor, width: int) -> Tensor:
-    with warnings.catch_warnings(action="ignore"):  # torch calls its CSR layout a beta
-        return torch.sparse_csr_tensor(starts, columns, weights, (len(starts) - 1, width))
-
-
-def product(starts: Tensor, columns: Tensor, weights: Tensor, x: Tensor) -> Tensor:
-    """A CSR matrix times x, without gradients."""
-    x, weights = x.contiguous(), weights.contiguous()
-    if not x.is_cpu:
-        return csr_tensor(starts, columns, weights, len(x)) @ x
-    # The quickest CPU kernel at hand: it applies the weights for free, and is bit-reproducible.
-    return embedding_bag(columns, x, starts, mode="sum", per_sample_weights=weights, include_last_offset=True)
 
 
 class Sparse:
@@ -41,13 +26,6 @@ class Sparse:
         self.matrix = matrix
         self.shape: tuple[int, int] = matrix.shape
         self._tensors: dict[tuple[torch.device, torch.dtype], tuple[Tensor, Tensor, Tensor]] = {}
-
-    @classmethod
-    def of(cls, graph: Any, relation: str) -> "Sparse":
-        """The adjacency of one edge type of `view.graph`: `user_bundle`, `user_item` or `bundle_item`."""
-        from bundlebench.graph import adjacency
-
-        return cls(adjacency(graph, relation))
 
     @cached_property
     def T(self) -> "Sparse":

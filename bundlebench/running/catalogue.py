@@ -10,10 +10,10 @@ from tabulate import tabulate
 
 from bundlebench import data, registry
 from bundlebench.errors import unknown
+from bundlebench.fitting.configured import configure, options_class, summary
+from bundlebench.fitting.method import ConfiguredMethod
+from bundlebench.fitting.revisions import revision
 from bundlebench.interfaces import Options
-from bundlebench.running.choice import choose, options_class, summary
-from bundlebench.running.identity import revision
-from bundlebench.running.plan import misfit
 
 
 def list_plugins(data_dir: str | Path | None = None) -> pd.DataFrame:
@@ -69,13 +69,14 @@ def _partners(plugin: type[Any]) -> list[str]:
     other = {"backbone": "enhancer", "enhancer": "backbone"}.get(plugin.kind)
     if not other:
         return []
-    splits = data.load("demo").splits
+    splits = data.load(registry.default("dataset")).splits
 
     def fits(partner: type[Any]) -> bool:
         backbone, enhancer = (plugin, partner) if other == "enhancer" else (partner, plugin)
         views = [splits[task][0].train for task in backbone.tasks]
-        return any(
-            not misfit(choose(backbone, None, view), choose(enhancer, None, view), view) for view in views
+        methods = (
+            ConfiguredMethod(configure(backbone, None, v), (configure(enhancer, None, v),)) for v in views
         )
+        return not all(map(ConfiguredMethod.skip_reason, methods, views))
 
     return [name for name, partner in registry.plugins(other).items() if fits(partner)]

@@ -2,29 +2,21 @@
 
 import os
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 import tomlkit
 
 from bundlebench import registry
+from bundlebench.boards.formats import one_line
 from bundlebench.data.read.delimited import read_text
 from bundlebench.errors import UsageError, unknown
-from bundlebench.reporting.formats import one_line
-from bundlebench.running.experiment import Experiment
+from bundlebench.records.paths import map_leaves, split_selector
 from bundlebench.storage import atomic
 
-COMPUTE = ("device", "threads", "workers", "scheduler")
-FOLDERS = ("out", "data_dir")
 NULL = "null"
 """TOML has no word for an absent value."""
-
-
-def _each(change: Callable[[Any], Any], value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {name: _each(change, part) for name, part in value.items()}
-    return [_each(change, part) for part in value] if isinstance(value, list | tuple) else change(value)
 
 
 def _names_file(value: Any, folder: Path) -> bool:
@@ -37,27 +29,26 @@ def write_config(path: Path, values: Mapping[str, Any], comment: str) -> None:
 
     given = {name: value for name, value in values.items() if value is not None}
     with atomic(path) as partial:
-        text = tomlkit.dumps(given | {"options": _each(written, values["options"])})
+        text = tomlkit.dumps(given | {"options": map_leaves(written, values["options"])})
         partial.write_text(f"# {one_line(comment)}\n{text}", "utf-8")
 
 
-def read_config(path: Path) -> dict[str, Any]:
-    """The file's settings. Its relative paths start at the file, so that it works from any folder."""
+def read_config(
+    path: Path, check: Callable[[Mapping[str, Any]], Any], known: Collection[str]
+) -> dict[str, Any]:
+    """The file's arguments. Its relative paths start at the file, so that it works from any folder."""
     try:
         given = tomllib.loads(read_text(path))
     except (OSError, tomllib.TOMLDecodeError) as error:
         raise UsageError(f"{path} cannot be read: {getattr(error, 'strerror', None) or error}.") from None
     values = {name.replace("-", "_"): value for name, value in given.items()}
-    known = [*Experiment.model_fields, *COMPUTE, *FOLDERS]
     for name, value in values.items():
         if name not in known and isinstance(value, dict) and not name.startswith(("option", "column")):
             raise UsageError(f"{path}: a plugin's options go under [options.{name}], not [{name}].")
         if name not in known:
             raise UsageError(f"{path}: {unknown('setting', name, known)}")
-        if name in ("device", "scheduler", *FOLDERS) and not isinstance(value, str):
-            raise UsageError(f"{path}: {name} takes text in quotes, not {value}.")
     try:
-        experiment = Experiment.checked(**{n: v for n, v in values.items() if n in Experiment.model_fields})
+        request = check(values)
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from None
 
@@ -72,11 +63,14 @@ def read_config(path: Path) -> dict[str, Any]:
             None if value == NULL else str(path.parent / value) if _names_file(value, path.parent) else value
         )
 
-    paths = [name for name in (*FOLDERS, "exclude") if isinstance(values.get(name), str)]
+    paths = [name for name in ("out", "data_dir", "exclude") if isinstance(values.get(name), str)]
     values |= {name: path.parent / Path(values[name]).expanduser() for name in paths}
+    selectors = [split_selector(each) if isinstance(each, str) else (each, {}) for each in request.dataset]
+    if columns := {role: header for _, mapped in selectors for role, header in mapped.items()}:
+        values["columns"] = columns | request.columns
     return values | {
-        "dataset": list(map(located, experiment.dataset)),
-        "options": _each(option, experiment.options),
+        "dataset": [located(dataset) for dataset, _ in selectors],
+        "options": map_leaves(option, request.options),
     }
 
 

@@ -16,12 +16,9 @@ console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_
 
 def announce(plan: Plan, pending: Sequence[Trial]) -> None:
     def place(trial: Trial) -> tuple[str, Task]:
-        setting = plan.settings[trial.setting]
-        return setting.dataset.name, setting.task
+        return plan.data[trial.data_key].dataset.name, plan.data[trial.data_key].task
 
-    notes = {
-        (setting.dataset.name, setting.task): setting.dataset.notes for setting in plan.settings.values()
-    }
+    notes = {(data.dataset.name, data.task): data.dataset.notes for data in plan.data.values()}
     waiting = Counter(map(place, pending))
     for (dataset, task), count in Counter(map(place, plan.trials.values())).items():
         console.print(f"{dataset}, {task}: {count} trials, {count - waiting[dataset, task]} already finished")

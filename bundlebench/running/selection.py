@@ -1,13 +1,16 @@
-"""The plugins that an experiment selects, found and checked before any data is read."""
+"""The plugins that a request selects, found and checked before any data is read."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any, TypeAlias
 
 from bundlebench import registry
 from bundlebench.errors import UsageError, unknown
-from bundlebench.running.choice import check_names
-from bundlebench.running.experiment import Experiment
+from bundlebench.fitting.configured import check_names
+from bundlebench.fitting.revisions import revision
+from bundlebench.interfaces import Metric
+from bundlebench.running.request import Request
 
 Stack: TypeAlias = tuple[type[Any], ...]
 
@@ -19,6 +22,31 @@ class Selected:
     stacks: list[Stack]
     """The first is empty: the plain backbone."""
     scenarios: list[type[Any]]
+
+
+@dataclass(frozen=True)
+class SelectedMetric:
+    plugin: type[Metric]
+    revision: str
+    cutoffs: tuple[int, ...]
+
+    @property
+    def revisions(self) -> dict[str, str]:
+        """By `name@K`, as a record holds them."""
+        return {f"{self.plugin.name}@{k}": self.revision for k in self.cutoffs}
+
+    def __call__(self) -> Metric:
+        metric = self.plugin()
+        vars(metric)["cutoffs"] = self.cutoffs
+        return metric
+
+
+def select_metrics(task: str, names: Collection[str]) -> list[SelectedMetric]:
+    """The task's installed metrics, with any further cut-offs that `name@K` asks for."""
+    asked = [(name, int(k)) for name, _, k in (each.partition("@") for each in names) if k]
+    plugins = [plugin for plugin in registry.plugins("metric").values() if task in plugin.tasks]
+    cutoffs = ({*plugin.cutoffs, *(k for name, k in asked if name == plugin.name)} for plugin in plugins)
+    return [SelectedMetric(p, revision(p), tuple(sorted(ks))) for p, ks in zip(plugins, cutoffs, strict=True)]
 
 
 def find_stack(given: Any) -> Stack:
@@ -37,17 +65,23 @@ def _find_all(kind: str, named: list[Any], everything: bool) -> list[type[Any]]:
     return list(dict.fromkeys(registry.find(kind, choice) for choice in named))
 
 
-def select(experiment: Experiment) -> Selected:
-    if not experiment.all and not experiment.backbone:
+def select(request: Request) -> Selected:
+    if not request.all and not request.backbone:
         raise UsageError("Name a backbone with --backbone, or run them all with --all.")
-    backbones = _find_all("backbone", experiment.backbone, experiment.all)
-    scenarios = _find_all("scenario", experiment.scenario or ([] if experiment.all else ["standard"]), True)
-    stacks = [find_stack(given) for given in experiment.enhancer]
-    if experiment.all and not stacks:
+    backbones = _find_all("backbone", request.backbone, request.all)
+    scenarios = _find_all(
+        "scenario", request.scenario or ([] if request.all else [registry.default("scenario")]), True
+    )
+    stacks = [find_stack(given) for given in request.enhancer]
+    if request.all and not stacks:
         stacks = [(enhancer,) for enhancer in registry.plugins("enhancer").values()]
 
+    for name, at, k in (str(each).partition("@") for each in request.metric):
+        if registry.find("metric", name) and at and not (k.isdecimal() and int(k)):
+            raise UsageError(f"--metric takes NAME or NAME@K, with a K of at least 1, not '{name}@{k}'.")
+
     added = []
-    if experiment.baselines:
+    if request.baselines:
         stacks += [find_stack(stack[0].control) for stack in stacks if len(stack) == 1 and stack[0].control]
         if not all(backbone.baseline for backbone in backbones):
             named = {backbone.name for backbone in backbones}
@@ -55,7 +89,7 @@ def select(experiment: Experiment) -> Selected:
             added = [backbone for backbone in installed if backbone.baseline and backbone.name not in named]
 
     used = {plugin.name: plugin for plugin in chain(backbones, added, scenarios, *stacks)}
-    for name, values in experiment.options.items():
+    for name, values in request.options.items():
         if name in used:
             check_names(used[name], values)
         elif any(name in registry.plugins(kind) for kind in ("backbone", "enhancer", "scenario")):

@@ -1,9 +1,10 @@
-"""A trial tests a recipe in a setting. A job is one fit with all the trials that share it."""
+"""A trial tests a method on a scenario's data. A job is one fit with all the trials that share it."""
 
 import time
 import traceback
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
@@ -14,30 +15,37 @@ import numpy as np
 
 from bundlebench.errors import BundleBenchError, NotFiniteError
 from bundlebench.evaluation import measure
+from bundlebench.fitting.machine import FitEnvironment, PeakMemory
+from bundlebench.fitting.method import PROTOCOL, ConfiguredMethod
+from bundlebench.fitting.model import Model
+from bundlebench.fitting.training import FitReport, train_model
 from bundlebench.interfaces import Array, Condition, Metric
-from bundlebench.reporting.records import BUCKETS, PAIRED_METRICS, Costs, PublishedPart, Record, Result
-from bundlebench.running.fitting import Bench, Facts, fit
-from bundlebench.running.machine import PeakMemory, reproducible
-from bundlebench.running.model import PROTOCOL, Model, Recipe
-from bundlebench.running.setting import Setting
+from bundlebench.records.schema import BUCKETS, PAIRED_METRICS, Costs, PublishedPart, Record, Result
+from bundlebench.running.scenario_data import ScenarioData
+from bundlebench.running.selection import SelectedMetric
 from bundlebench.storage import digest
 
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    """It is small: the data travels apart from it, as a `Setting`."""
+    """It is small: the data travels apart from it, as a `ScenarioData`."""
 
-    setting: str
-    """The setting's key."""
-    recipe: Recipe
-    metrics: Mapping[type[Metric], str]
-    """With their revisions."""
+    data_key: str
+    method: ConfiguredMethod
+    metrics: Sequence[SelectedMetric]
     tuning_trials: int = 0
 
     @cached_property
     def key(self) -> str:
-        metrics = sorted([metric.name, revision] for metric, revision in self.metrics.items())
-        return digest(self.setting, self.recipe.identity, metrics)
+        return digest(self.data_key, self.method.identity)
+
+
+def revisions_of(metrics: Sequence[SelectedMetric]) -> dict[str, str]:
+    return {name: revision for metric in metrics for name, revision in metric.revisions.items()}
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="microseconds")
 
 
 @dataclass(frozen=True)
@@ -55,7 +63,7 @@ class Failure:
 
 
 @dataclass
-class Tally:
+class QueryScores:
     """Per-query values by condition, gathered over folds."""
 
     ids: dict[str, list[Array]] = field(default_factory=lambda: defaultdict(list))
@@ -101,93 +109,95 @@ def _buckets(ids: Array) -> Array:
     return np.asarray((mixed >> np.uint64(32)) % np.uint64(BUCKETS), np.int64)
 
 
-def evaluate(model: Model, conditions: Sequence[Condition], metrics: Sequence[Metric], tally: Tally) -> None:
+def evaluate(
+    model: Model, conditions: Sequence[Condition], metrics: Sequence[Metric], scores: QueryScores
+) -> None:
     started = time.perf_counter()
     for view, group in groupby(conditions, lambda condition: condition.view):
         try:
-            with model.scoring(own := model.private(view)) as scorer:
+            own = deepcopy(view)  # a metric may read what the method does not
+            with model.scoring(model.private(view)) as scorer:
                 for condition in group:
-                    tally.add(condition, measure(scorer, condition.holdout, own, metrics))
+                    scores.add(condition, measure(scorer, condition.holdout, own, metrics))
         except NotFiniteError:
-            raise NotFiniteError(f"A test score of {model.recipe.label} is NaN or infinite.") from None
-    tally.seconds += time.perf_counter() - started
+            raise NotFiniteError(f"A test score of {model.method.label} is NaN or infinite.") from None
+    scores.seconds += time.perf_counter() - started
 
 
-def run_job(trials: Sequence[Trial], settings: Mapping[str, Setting], bench: Bench) -> list[Record | Failure]:
+def run_job(
+    trials: Sequence[Trial], data: Mapping[str, ScenarioData], environment: FitEnvironment
+) -> list[Record | Failure]:
     """Fit once for each fold, and test each trial on it. An error fails only the trials that it concerns."""
-    tallies = {trial.key: Tally() for trial in trials}
+    scores = {trial.key: QueryScores() for trial in trials}
     failures: dict[str, Failure] = {}
-    facts, peak_mib = [], 0.0
-    with reproducible(bench.device, bench.threads):
-        for number, fold in enumerate(settings[trials[0].setting].folds):
-            try:
-                model, fold_facts = fit(trials[0].recipe, fold.view, fold.valid, bench)
-            except (Exception, SystemExit) as error:
-                return [Failure.of(trial.key, error) for trial in trials]
-            facts.append(fold_facts)
-            with PeakMemory() as peak:
-                for trial in trials:
-                    try:
-                        model.attach(trial.recipe.enhancers)
-                        conditions = settings[trial.setting].folds[number].conditions
-                        evaluate(
-                            model, conditions, [metric() for metric in trial.metrics], tallies[trial.key]
-                        )
-                    except (Exception, SystemExit) as error:
-                        failures[trial.key] = Failure.of(trial.key, error)
-            peak_mib = max(peak_mib, peak.mib, fold_facts.peak_mib)
-            del model
-        return [
-            failures.get(trial.key)
-            or make_record(trial, settings[trial.setting], tallies[trial.key], facts, peak_mib)
-            for trial in trials
-        ]
+    reports, peak_mib = [], 0.0
+    for number, fold in enumerate(data[trials[0].data_key].folds):
+        try:
+            model, report = train_model(trials[0].method.training, fold.view, fold.valid, environment)
+        except (Exception, SystemExit) as error:
+            return [Failure.of(trial.key, error) for trial in trials]
+        reports.append(report)
+        with environment.entered(), PeakMemory() as peak:
+            for trial in trials:
+                try:
+                    model.attach(trial.method)
+                    conditions = data[trial.data_key].folds[number].conditions
+                    evaluate(model, conditions, [metric() for metric in trial.metrics], scores[trial.key])
+                except (Exception, SystemExit) as error:
+                    failures[trial.key] = Failure.of(trial.key, error)
+        peak_mib = max(peak_mib, peak.mib, report.peak_mib)
+        del model
+    return [
+        failures.get(trial.key)
+        or make_record(trial, data[trial.data_key], scores[trial.key], reports, peak_mib)
+        for trial in trials
+    ]
 
 
 def make_record(
-    trial: Trial, setting: Setting, tally: Tally, facts: Sequence[Facts], peak_mib: float
+    trial: Trial, data: ScenarioData, scores: QueryScores, folds: Sequence[FitReport], peak_mib: float
 ) -> Record:
-    recipe = trial.recipe
-    epoch_seconds = [fold.epoch_seconds for fold in facts if fold.epoch_seconds is not None]
+    method = trial.method
+    epoch_seconds = [fold.epoch_seconds for fold in folds if fold.epoch_seconds is not None]
     return Record(
         key=trial.key,
         protocol=PROTOCOL,
-        created=datetime.now(UTC).isoformat(timespec="microseconds"),
-        dataset=setting.dataset,
-        task=setting.task,
-        scenario=setting.scenario.part(),
-        headline=setting.scenario.plugin.headline,
-        backbone=recipe.backbone.part(),
-        enhancers=[enhancer.part() for enhancer in recipe.enhancers],
-        seed=recipe.seed,
-        epoch_cap=recipe.epoch_cap,
+        created=now(),
+        dataset=data.dataset,
+        reads=method.reads(data.task, data.scenario),
+        task=data.task,
+        scenario=data.scenario.part,
+        headline=data.scenario.plugin.headline,
+        backbone=method.backbone.part,
+        enhancers=[enhancer.part for enhancer in method.enhancers],
+        seed=method.seed,
+        epoch_cap=method.epoch_cap,
         tuning_trials=trial.tuning_trials,
         validation={
-            name: round(fmean(fold.validation[name] for fold in facts), 6) for name in facts[0].validation
+            name: round(fmean(fold.validation[name] for fold in folds), 6) for name in folds[0].validation
         },
-        results=tally.results(),
-        published=_published(recipe, setting),
+        metrics=revisions_of(trial.metrics),
+        results=scores.results(),
+        published=_published(method, data),
         costs=Costs(
-            epochs=round(fmean(fold.epochs for fold in facts)),
+            epochs=round(fmean(fold.epochs for fold in folds)),
             epoch_seconds=round(fmean(epoch_seconds), 5) if epoch_seconds else None,
-            train_seconds=round(fmean(fold.train_seconds for fold in facts), 3),
-            evaluate_seconds=round(tally.seconds / len(facts), 4),
+            train_seconds=round(fmean(fold.train_seconds for fold in folds), 3),
+            evaluate_seconds=round(scores.seconds / len(folds), 4),
             peak_mib=round(peak_mib, 1),
         ),
-        environment=facts[0].environment,
+        environment=folds[0].environment,
     )
 
 
-def _published(recipe: Recipe, setting: Setting) -> list[PublishedPart]:
+def _published(method: ConfiguredMethod, data: ScenarioData) -> list[PublishedPart]:
     """The figures that the method's own class gives for this data and scenario. Stacks have none."""
-    if len(recipe.enhancers) > 1 or setting.scenario.changed or setting.preset is None:
+    if len(method.enhancers) > 1 or data.scenario.changed or not data.published_as:
         return []
-    owner, backbone = (
-        (recipe.enhancers[0], recipe.backbone.name) if recipe.enhancers else (recipe.backbone, None)
-    )
+    subject = data.scenario.name, method.backbone.name if method.enhancers else None
     return [
         PublishedPart(**{name: getattr(figure, name) for name in PublishedPart.model_fields})
-        for figure in vars(owner.plugin).get("published", ())
-        if (figure.dataset, figure.scenario, figure.backbone)
-        == (setting.dataset.name, setting.scenario.name, backbone)
+        for figure in vars(method.plugins[-1].plugin).get("published", ())
+        if figure.dataset in (data.published_as, data.dataset.name)
+        and (figure.scenario, figure.backbone) == subject
     ]

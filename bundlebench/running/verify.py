@@ -4,23 +4,26 @@ from collections.abc import Iterable
 
 import pandas as pd
 
-from bundlebench.reporting.records import PAIRED_METRICS, Record
+from bundlebench.records.schema import PAIRED_METRICS, Record
 
 SAME_MACHINE, OTHER_MACHINE = 0.002, 0.02
 """The most that a score may differ. Other hardware, threads or versions round otherwise, like a new seed."""
+FULL_FROM = 0.1
+"""Under this score the tolerance shrinks with it, or a small score would agree with zero."""
 
 
 def compare(pairs: Iterable[tuple[Record, Record]]) -> pd.DataFrame:
     """A row for each condition's Recall@20 and NDCG@20, from pairs of stored and new records."""
     rows = []
     for stored, new in pairs:
-        tolerance = SAME_MACHINE if stored.environment == new.environment else OTHER_MACHINE
+        most = SAME_MACHINE if stored.environment == new.environment else OTHER_MACHINE
         trial = {"dataset": new.dataset.name, "scenario": new.scenario.name, "backbone": new.backbone.name}
         trial |= {"enhancer": new.enhancer, "seed": str(new.seed)}
         before = {result.condition: result.metrics for result in stored.results}
         for result in new.results:
             for metric in PAIRED_METRICS if result.queries else ():
                 old, now = before.get(result.condition, {}).get(metric, float("nan")), result.metrics[metric]
+                tolerance = most * min(max(old, now) / FULL_FROM, 1)
                 scores = {
                     "stored": old,
                     "new": now,

@@ -5,19 +5,20 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from bundlebench.boards.formats import render
 from bundlebench.evaluation import validate
+from bundlebench.fitting.machine import FitEnvironment
+from bundlebench.fitting.method import ConfiguredMethod
+from bundlebench.fitting.training import Rehearsal, train_model
 from bundlebench.interfaces import Split
-from bundlebench.reporting.formats import render
-from bundlebench.running.fitting import Bench, Rehearsal, fit
-from bundlebench.running.model import Recipe
 from bundlebench.running.progress import Bars, console
 
-LEAST_QUERIES = 30
+LEAST_QUERIES = 10
 
 
 @dataclass(frozen=True, eq=False)
 class Contender:
-    recipe: Recipe
+    method: ConfiguredMethod
     rehearsal: Rehearsal
     scores: dict[str, float]
 
@@ -27,14 +28,13 @@ class Contender:
         return round(self.scores["recall@20"] + self.scores["ndcg@20"], 6)
 
     @classmethod
-    def of(cls, recipe: Recipe, split: Split, bench: Bench) -> "Contender":
-        model, facts = fit(recipe, split.train, split.valid, bench)
-        scores = facts.validation
-        if recipe.training.enhancers != recipe.enhancers:
-            model.attach(recipe.enhancers)
-            with model.scoring(model.view, "valid") as scorer:
+    def of(cls, method: ConfiguredMethod, split: Split, environment: FitEnvironment) -> "Contender":
+        model, report = train_model(method, split.train, split.valid, environment)
+        scores = report.validation
+        if method.training.enhancers != method.enhancers:
+            with environment.entered(), model.scoring(model.private(split.train), "valid") as scorer:
                 scores = validate(scorer, split.valid, split.train)
-        return cls(recipe, Rehearsal(split.train, split.valid, facts), scores)
+        return cls(method, Rehearsal(split.train, split.valid, report), scores)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,17 +47,22 @@ class Comparison:
 
     @classmethod
     def of(
-        cls, own: Recipe, rivals: Sequence[Recipe], split: Split, bench: Bench, bars: Bars
+        cls,
+        own: ConfiguredMethod,
+        rivals: Sequence[ConfiguredMethod],
+        split: Split,
+        environment: FitEnvironment,
+        bars: Bars,
     ) -> "Comparison":
         contenders = []
-        for recipe in (own, *rivals):
+        for method in (own, *rivals):
             try:
-                contenders.append(Contender.of(recipe, split, bench))
+                contenders.append(Contender.of(method, split, environment))
             except Exception as error:
-                if recipe is own:
+                if method is own:
                     raise
-                console.print(f"{recipe.label} failed, and is not compared: {error}")
-            bars.fit_done(f"{recipe.label} ({split.train.task}, for validation)")
+                console.print(f"{method.label} failed, and is not compared: {error}")
+            bars.fit_done(f"{method.label} ({split.train.task}, for validation)")
         ranked = sorted(contenders, key=lambda contender: -contender.merit)
         return cls(contenders[0], ranked, len(split.valid.answerable))
 
@@ -70,12 +75,12 @@ class Comparison:
         task = chosen.rehearsal.view.task
         yield f"{task.capitalize()}, on {self.queries:,} validation queries:"
         rows = [
-            {"method": each.recipe.label, **each.scores, "": "saved" if each is chosen else ""}
+            {"method": each.method.label, **each.scores, "": "saved" if each is chosen else ""}
             for each in self.ranked
         ]
         yield render(pd.DataFrame(rows).round(4), "plain")
         if self.queries < LEAST_QUERIES and len(self.ranked) > 1:
             yield f"Fewer than {LEAST_QUERIES} queries cannot tell methods apart."
         elif chosen is not self.best:
-            ahead = f"{self.best.recipe.label} is ahead of {chosen.recipe.label}"
+            ahead = f"{self.best.method.label} is ahead of {chosen.method.label}"
             yield f"{ahead}. With no --backbone, the best is saved."

@@ -10,8 +10,9 @@ from torch import Tensor
 
 from bundlebench.evaluation import own_copy, rank
 from bundlebench.evaluation.ranking import BLOCK_SCORES
+from bundlebench.fitting.method import ConfiguredMethod
+from bundlebench.fitting.model import Model, seeded
 from bundlebench.interfaces import Array, Matrix, Queries, View
-from bundlebench.running.model import Model, Recipe, seeded
 from bundlebench.serving.saving import from_matrix, to_matrix, under, within
 
 SAMPLE_QUERIES, SAMPLE_RANKS = 32, 10
@@ -33,21 +34,21 @@ class Ranker:
     @classmethod
     def from_state(
         cls,
-        recipe: Recipe,
+        method: ConfiguredMethod,
         trained_on: View,
         derived: Mapping[str, Array],
         state: Mapping[str, Array],
         view: View | None = None,
     ) -> "Ranker":
         """On the CPU, wherever it was trained."""
-        model = Model(recipe, trained_on, derived, torch.device("cpu"))
+        model = Model(method, trained_on, derived, torch.device("cpu"))
         model.load_state(state)
         return cls(model, trained_on, view)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A scorer is a closure, so another process encodes the view again.
         model = self.model
-        return Ranker.from_state, (model.recipe, self.trained_on, model.derived, model.state(), self.view)
+        return Ranker.from_state, (model.method, self.trained_on, model.derived, model.state(), self.view)
 
     def top(
         self,
@@ -67,11 +68,11 @@ class Ranker:
             return found if allowed is None else found.index_select(1, torch.from_numpy(allowed))
 
         shown = Queries(np.arange(len(queries)), excluded if allowed is None else excluded[:, allowed])
-        with _ONE_AT_A_TIME, seeded(self.model.device, self.model.recipe.seed, "answer"):
+        with _ONE_AT_A_TIME, seeded(self.model.device, self.model.method.seed, "answer"):
             for generator, state in self._generators:
                 generator.set_state(state)
             block = max(64, BLOCK_SCORES // excluded.shape[1])
-            top, best = rank(scores, shown, min(k, shown.known.shape[1]), block)
+            top, best = rank(scores, shown, min(k, shown.known.shape[1]), block, shuffled=False)
         return top if allowed is None else np.where(top < 0, -1, allowed[top]), best
 
     def sample(self, queries: Queries) -> dict[str, Array]:

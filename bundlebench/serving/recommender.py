@@ -67,8 +67,8 @@ class Recommender:
         return replace(self, users=users, today=today, changed=True)
 
     def scores_new(self, what: str) -> bool:
-        recipe = self.trained.model.recipe
-        return what in recipe.backbone.plugin.scores_new and not recipe.enhancers
+        method = self.trained.model.method
+        return what in method.backbone.plugin.scores_new and not method.enhancers
 
     @cached_property
     def ranker(self) -> Ranker:

@@ -8,12 +8,12 @@ from typing import Any
 from bundlebench import registry
 from bundlebench.data.loading import split_for_training
 from bundlebench.errors import DataError, UsageError
+from bundlebench.fitting.configured import ConfiguredPlugin, validated
+from bundlebench.fitting.machine import FitEnvironment
+from bundlebench.fitting.method import PROTOCOL, ConfiguredMethod
+from bundlebench.fitting.model import Model
+from bundlebench.fitting.training import Rehearsal, train_model
 from bundlebench.interfaces import Array, Task, View
-from bundlebench.running.choice import Choice, validated
-from bundlebench.running.fitting import Bench, Rehearsal, fit, refit
-from bundlebench.running.identity import revision
-from bundlebench.running.machine import reproducible
-from bundlebench.running.model import PROTOCOL, Model, Recipe
 from bundlebench.running.progress import console
 from bundlebench.serving.ranker import Ranker
 from bundlebench.serving.saving import RELATIONS, Manifest, SavedPlugin, from_matrix, to_matrix, under, within
@@ -28,23 +28,22 @@ def to_arrays(model: Model, view: View) -> dict[str, Array]:
     return arrays
 
 
-def _choice(kind: str, saved: SavedPlugin, own: Sequence[type[Any]]) -> Choice:
+def _configured(kind: str, saved: SavedPlugin, own: Sequence[type[Any]], view: View) -> ConfiguredPlugin:
     plugin = ({**registry.plugins(kind), **{p.name: p for p in own if p.kind == kind}}).get(saved.name)
     if plugin is None:
         raise DataError(
             f"The model needs the {kind} '{saved.name}', which is not installed. "
             "Install its package, or give its class to `load_model` in `plugins`."
         )
-    return Choice(plugin, validated(plugin, saved.options), revision(plugin))
+    return ConfiguredPlugin.of(plugin, validated(plugin, saved.options), view)
 
 
-def _fitted_again(recipe: Recipe, view: View) -> Ranker:
-    split, bench = split_for_training(view), Bench()
-    with reproducible(bench.device, bench.threads):
-        rehearsal = Rehearsal(split.train, split.valid, fit(recipe, split.train, split.valid, bench)[1])
-        model, _ = refit(recipe, view, rehearsal, bench)
-    model.attach(recipe.enhancers)
-    return Ranker(model, view)
+def _fitted_again(method: ConfiguredMethod, view: View) -> Ranker:
+    split, environment = split_for_training(view), FitEnvironment()
+    rehearsal = Rehearsal(
+        split.train, split.valid, train_model(method, split.train, split.valid, environment)[1]
+    )
+    return Ranker(train_model(method, view, rehearsal, environment)[0], view)
 
 
 def from_arrays(
@@ -53,12 +52,6 @@ def from_arrays(
     """If its code has changed since and no longer gives the answers saved with it, it is fitted again."""
     saved = manifest.tasks[task]
     advice = f"Train it again, or install the versions that saved it (BundleBench {manifest.release})."
-    try:
-        backbone = _choice("backbone", saved.backbone, plugins)
-        enhancers = tuple(_choice("enhancer", part, plugins) for part in saved.enhancers)
-    except UsageError as error:
-        raise DataError(f"The model's options no longer fit its plugins. {error} {advice}") from None
-    recipe = Recipe(backbone, enhancers, saved.seed, saved.epoch_cap)
     view = View(
         task,
         **{name: to_matrix(within(name, arrays)) for name in RELATIONS},
@@ -68,7 +61,13 @@ def from_arrays(
         orders=saved.orders,
         by_time=saved.by_time,
     )
-    stored = recipe, view, within("derived", arrays), within("state", arrays)
+    try:
+        backbone = _configured("backbone", saved.backbone, plugins, view)
+        enhancers = tuple(_configured("enhancer", part, plugins, view) for part in saved.enhancers)
+    except UsageError as error:
+        raise DataError(f"The model's options no longer fit its plugins. {error} {advice}") from None
+    method = ConfiguredMethod(backbone, enhancers, saved.seed, saved.epoch_cap)
+    stored = method, view, within("derived", arrays), within("state", arrays)
     changes = [
         f"{part.name} has gone from revision {part.revision} to {choice.revision}"
         for part, choice in zip((saved.backbone, *saved.enhancers), (backbone, *enhancers), strict=True)
@@ -84,12 +83,12 @@ def from_arrays(
 
     stale = f"The model no longer gives the answers that it gave: {'; '.join(changes)}."
     console.print(
-        f"{stale} Fitting {recipe.label} again for {task}, on the data that the folder holds. "
+        f"{stale} Fitting {method.label} again for {task}, on the data that the folder holds. "
         "The folder stays as it is: train again to make this last."
     )
     if bought := within("bought", arrays):  # format 1 kept its validation pairs out of the view
         view = replace(view, user_bundle=to_matrix(bought))
     try:
-        return _fitted_again(recipe, view)
+        return _fitted_again(method, view)
     except Exception as error:
         raise DataError(f"{stale} Fitting it again failed ({error}). {advice}") from error

@@ -13,9 +13,9 @@ import safetensors.numpy
 from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
 
 from bundlebench import registry
-from bundlebench.errors import DataError, UsageError
+from bundlebench.errors import DataError, UsageError, first_problem
 from bundlebench.interfaces import Array, Matrix, Task, column_counts
-from bundlebench.storage import atomic
+from bundlebench.storage import atomic, digest, is_writable
 
 MANIFEST, KIND, FORMAT = "model.json", "bundlebench-model", 2
 RELATIONS = "user_bundle", "user_item", "bundle_item"
@@ -86,6 +86,11 @@ def _name(content: bytes) -> str:
     return f"arrays-{hashlib.sha256(content).hexdigest()[:16]}.safetensors"
 
 
+def _ids_checksum(manifest: Manifest) -> Array:
+    """It is kept with the arrays, as ids that were edited or reordered would name other things."""
+    return np.frombuffer(digest(manifest.users, manifest.bundles, manifest.items).encode(), np.uint8)
+
+
 def _header(folder: Path) -> dict[str, Any]:
     """The manifest of a saved model of any format, or nothing."""
     with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError):
@@ -107,25 +112,30 @@ def check_destination(folder: Path) -> None:
     """A model goes into a new or empty folder, or takes the place of another."""
     if any(path.exists() and not path.is_dir() for path in (folder, *folder.parents)):
         raise UsageError(f"{folder} is a file, or lies under one. Save the model to a folder.")
+    if not is_writable(folder):
+        raise UsageError(f"{folder} cannot be written. Save the model to another folder.")
     if header := _header(folder):
         _check_format(folder, header)
-    # Hidden files are the system's, and arrays without a manifest are left by a save that was killed.
-    elif any(not re.fullmatch(rf"\..*|{ARRAYS}", path.name) for path in folder.glob("*")):
+    elif any(re.fullmatch(ARRAYS, path.name) for path in folder.glob("*")):
+        return  # a model that is damaged, or whose first save was killed
+    # Hidden files are the system's.
+    elif any(not path.name.startswith(".") for path in folder.glob("*")):
         raise UsageError(f"{folder} is not empty, and is not a saved model. Save to another folder.")
 
 
 def write_model(folder: Path, manifest: Manifest, arrays: Mapping[str, Array]) -> None:
     """Replacing the manifest switches from the old model to the new at once. Other files are left alone."""
     check_destination(folder)
+    arrays = {**arrays, "ids": _ids_checksum(manifest)}
     content = safetensors.numpy.save({name: np.array(a, order="C", copy=None) for name, a in arrays.items()})
-    old, new = str(_header(folder).get("arrays")), _name(content)
+    new, old = _name(content), {path.name for path in folder.glob("arrays-*")}
     try:
-        with atomic(folder / new) as path:
+        with atomic(folder / new, like=folder / min(old, default=MANIFEST)) as path:
             path.write_bytes(content)
         with atomic(folder / MANIFEST) as path:
             path.write_text(manifest.model_copy(update={"arrays": new}).model_dump_json(indent=1), "utf-8")
     finally:
-        for name in {old, new} - {_header(folder).get("arrays")}:
+        for name in {*old, new} - {_header(folder).get("arrays")}:
             if re.fullmatch(ARRAYS, name):
                 (folder / name).unlink(missing_ok=True)
 
@@ -142,13 +152,27 @@ def read_model(folder: Path) -> tuple[Manifest, dict[str, Array]]:
     try:
         manifest = Manifest.model_validate(header | {"format": FORMAT})
     except ValidationError as error:
-        problem = error.errors()[0]
-        raise damaged(": ".join([*map(str, problem["loc"]), problem["msg"]])) from None
-    if not (path := folder / manifest.arrays).is_file():
-        raise damaged(f"{manifest.arrays} is absent")
-    if _name(content := path.read_bytes()) != manifest.arrays:
+        raise damaged(first_problem(error)) from None
+    try:
+        content = (folder / manifest.arrays).read_bytes()
+    except (FileNotFoundError, IsADirectoryError):
+        if _header(folder).get("arrays") != header.get("arrays"):  # it has just been replaced
+            return read_model(folder)
+        raise damaged(f"{manifest.arrays} is absent") from None
+    if _name(content) != manifest.arrays:
         raise damaged(f"{manifest.arrays} fails its checksum")
     arrays = safetensors.numpy.load(content)
+    ours, shapes = _ids_checksum(manifest), {"user_item": manifest.items, "user_bundle": manifest.bundles}
+    # Format 1 has no checksum of them, but a list that was cut short still shows.
+    shapes = {
+        f"{t}/{name}/shape": ids
+        for t in manifest.tasks
+        for name, ids in shapes.items()
+        if (t, name) != ("construction", "user_bundle")
+    }
+    cut = any(arrays[name].tolist() != [len(manifest.users), len(ids)] for name, ids in shapes.items())
+    if cut or not np.array_equal(arrays.get("ids", ours), ours):
+        raise damaged(f"the ids in {MANIFEST} are not those that it was trained with")
     return _from_format_1(manifest, arrays) if header["format"] == 1 else manifest, arrays
 
 

@@ -18,7 +18,15 @@ from bundlebench.data.orders import GUEST
 from bundlebench.data.read.options import Listing
 from bundlebench.data.read.tables import Source, counted, examples
 from bundlebench.errors import UsageError
-from bundlebench.interfaces import Array, Queries, Task, binary_matrix, column_counts, row_counts
+from bundlebench.interfaces import (
+    Array,
+    Queries,
+    Task,
+    binary_matrix,
+    by_popularity,
+    column_counts,
+    row_counts,
+)
 from bundlebench.running.progress import console
 from bundlebench.serving.ranker import Ranker
 from bundlebench.serving.recommender import Recommender
@@ -163,7 +171,7 @@ class TrainedModel:
         if level.any():
             names = list(self._items.names[queries.known[level].indices])
             notes.append(
-                f"Best sellers, since {ranker.model.recipe.label} knows nothing about{examples(names)}."
+                f"Best sellers, since {ranker.model.method.label} knows nothing about{examples(names)}."
             )
         return _flat(*found)
 
@@ -232,15 +240,14 @@ class TrainedModel:
 
     @cached_property
     def _by_popularity(self) -> Array:
-        """The items that anyone chose, by their users and then by their bundles."""
+        """The items that anyone chose, the most popular first."""
         view = self._ranker("construction").view
-        users, bundles = column_counts(view.user_item), column_counts(view.bundle_item)
-        order = np.lexsort([-bundles, -users])
-        return order[(users + bundles)[order] > 0]
+        counts = column_counts(view.user_item if view.user_item.nnz else view.bundle_item)
+        return by_popularity(counts)[::-1][: np.count_nonzero(counts)]
 
 
 def _fallback(today: Recommender, users: list[str], strangers: list[str]) -> str:
-    method = today.trained.model.recipe.label
+    method = today.trained.model.method.label
     if len(strangers) == len(users):
         cause = "who are new and have no history" if len(users) > 1 else "who is new and has no history"
     else:

@@ -1,8 +1,8 @@
 """What a study is handed, and what it makes its page of."""
 
-from bundlebench.reporting.comparisons import Comparison
-from bundlebench.reporting.figures import Chart, Panel, Point, Series
-from bundlebench.reporting.statistics import estimate
+from bundlebench.boards.figures import Chart, Panel, Point, Series
+from bundlebench.records.comparisons import Comparison
+from bundlebench.records.statistics import estimate
 from bundlebench.studies.fitted import Fitted
 from bundlebench.studies.lab import Lab
 from bundlebench.studies.latex import Cell, PaperTable

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from bundlebench.errors import UsageError
+from bundlebench.fitting.machine import FitEnvironment
+from bundlebench.fitting.model import Model
 from bundlebench.interfaces import Array, Condition, Enhancer, Scorer, View
-from bundlebench.running.machine import reproducible
-from bundlebench.running.model import Model
 
 
 class _Listener(Enhancer):
@@ -28,7 +28,7 @@ class Fitted:
     """One fold's model of seed 0, as its trials test it."""
 
     _model: Model
-    _threads: int | None
+    _environment: FitEnvironment
     conditions: dict[str, Condition]
     headline: Condition
 
@@ -36,7 +36,7 @@ class Fitted:
     def scorer(self, view: View) -> Iterator[Scorer]:
         """Rank with it through `bundlebench.evaluation.rank`, which excludes what a query knows."""
         model = self._model
-        with reproducible(model.device, self._threads), model.scoring(model.private(view)) as scorer:
+        with self._environment.entered(), model.scoring(model.private(view)) as scorer:
             yield scorer
 
     def tapped(self, tap: str, view: View, enhanced: bool = True) -> Array:

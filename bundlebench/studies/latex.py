@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from bundlebench.reporting.formats import latex_text
+from bundlebench.boards.formats import latex_tabular, latex_text
 
 _SYMBOLS = str.maketrans({"ρ": r"$\rho$", "−": "$-$", "–": "--", "±": r"$\pm$", "†": r"$^\dagger$"})
 WIDE = 10
@@ -48,13 +48,8 @@ class PaperTable:
             [[Cell(c) if isinstance(c, str) else c for c in row] for row in rows] for rows in self.blocks
         ]
         columns = sum(cell.span for cell in blocks[0][0])
-        body = "\n\\midrule\n".join(
-            "\n".join(" & ".join(map(_cell, row)) + r" \\" for row in rows) for rows in blocks
-        )
         align = "l" * self.labels + "r" * (columns - self.labels)
-        table = "\n".join(
-            [rf"\begin{{tabular}}{{{align}}}", r"\toprule", body, r"\bottomrule", r"\end{tabular}"]
-        )
+        table = latex_tabular([[list(map(_cell, row)) for row in rows] for rows in blocks], align)
         table = f"\\resizebox{{\\textwidth}}{{!}}{{%\n{table}}}" if columns > WIDE else table
         caption = rf"\caption{{{_text(self.caption)}}}"
         return "\n".join([r"\begin{table*}", r"\centering", caption, table, r"\end{table*}"])

@@ -6,10 +6,10 @@ from typing import TypeAlias
 
 import pandas as pd
 
-from bundlebench.reporting.boards import Files
-from bundlebench.reporting.figures import STAMP, Chart
-from bundlebench.reporting.formats import escape, one_line, render
-from bundlebench.reporting.records import folder_name
+from bundlebench.boards.figures import STAMP, Chart
+from bundlebench.boards.formats import escape, one_line, render
+from bundlebench.boards.writing import Files, figures_of
+from bundlebench.records.store import folder_name
 from bundlebench.studies.latex import PaperTable
 
 MARK = f"{STAMP}do not edit, but run the study again. -->"
@@ -66,8 +66,8 @@ def page_files(
             "## Left out",
             "\n".join(f"- {escape(f'{name}: {why}.')}" for name, why in skipped.items()),
         ]
-    files: dict[Path, str | Chart | None] = dict.fromkeys(path.parent.glob(f"figures/{path.stem}.*.svg"))
-    links = ["[The dataset's board](../README.md)"] * any(path.parent.parent.glob("records/*.json"))
+    files: dict[Path, str | Chart | None] = dict.fromkeys(figures_of(path))
+    links = ["[The dataset's board](../README.md)"] if any(path.parents[1].glob("records/*.json")) else []
     if latex := [str(table) for table in tables]:
         header = f"% {MARK}\n% {one_line(command)}\n% Needs \\usepackage{{booktabs,graphicx}}."
         files[path.with_suffix(".tex")] = "\n\n".join([header, *latex]) + "\n"

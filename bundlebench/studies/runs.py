@@ -4,11 +4,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from bundlebench.reporting.comparisons import Comparison, compare
-from bundlebench.reporting.records import Record, Result
-from bundlebench.reporting.sections import published
-from bundlebench.reporting.statistics import Estimate
-from bundlebench.reporting.tables import RANKED_BY, Row, Table
+from bundlebench.boards.sections import published
+from bundlebench.records.comparisons import Comparison, compare
+from bundlebench.records.schema import Record, Result, level
+from bundlebench.records.statistics import Estimate
+from bundlebench.records.tables import RANKED_BY, Row, Table
 from bundlebench.studies.page import Markdown
 
 
@@ -40,6 +40,8 @@ class Runs:
         self._table = Table(list(self._rows.values()), superseded=False)
         self.scenario = self._table.record.scenario.name
         self.conditions: dict[str, Result] = self._table.conditions
+        self.levels = {name: found[1] for name in self.conditions if (found := level(name))}
+        """The number in each condition that is named `quantity=number`."""
         self.headline = self._table.headline.condition
 
     def score(self, method: Method, metric: str = RANKED_BY, condition: str | None = None) -> Estimate | None:

@@ -13,10 +13,10 @@ from torch import Tensor
 
 from bundlebench import data
 from bundlebench.evaluation import validate
+from bundlebench.fitting.configured import configure
+from bundlebench.fitting.method import ConfiguredMethod
+from bundlebench.fitting.model import Model
 from bundlebench.interfaces import Backbone, Dataset, Enhancer, Holdout, Scenario, Split, keep_entries
-from bundlebench.running.choice import choose
-from bundlebench.running.model import Model
-from bundlebench.running.plan import misfit
 from bundlebench.testing.toys import awkward_split, fitted, scores_of, toy_split
 
 
@@ -36,6 +36,9 @@ class _ModelContract(_Contract):
     options: ClassVar[Mapping[str, Any]] = {}
     """Options of the plugin under test, over its `demo` preset."""
 
+    sees_contents: ClassVar[bool | None] = None
+    """Whether a recommender's scores follow what the bundles hold. One with item-level vectors must."""
+
     @property
     def plugins(self) -> list[type[Any]]:
         """The backbone, then any enhancer. The last is under test."""
@@ -46,9 +49,10 @@ class _ModelContract(_Contract):
         for task in self.backbone.tasks:
             split = make(task)
             options = {self.plugins[-1]: self.options}
-            backbone, *enhancers = (choose(p, "demo", split.train, options.get(p, {})) for p in self.plugins)
-            reasons = [misfit(backbone, enhancer, split.train) for enhancer in enhancers]
-            if not any([self.backbone.skip(backbone.options, split.train), *reasons]):
+            backbone, *enhancers = (
+                configure(p, "demo", split.train, options.get(p, {})) for p in self.plugins
+            )
+            if not ConfiguredMethod(backbone, tuple(enhancers)).skip_reason(split.train):
                 yield split
 
     def fit(self, split: Split, epochs: int | None = 2, **settings: Any) -> Model:
@@ -84,15 +88,20 @@ class _ModelContract(_Contract):
             assert np.isfinite(scores).all()
 
     def test_scores_changed_bundles_without_training_again(self) -> None:
-        for split in self.splits():
-            if split.train.task == "recommendation":
-                bundles = split.train.bundle_item
-                # The first bundles are emptied, and the others swap their items.
-                changed = keep_entries(bundles[::-1], np.arange(bundles.nnz) >= 12)
-                scores = scores_of(
-                    self.fit(split), replace(split.train, bundle_item=changed), split.test.queries
-                )
-                assert np.isfinite(scores).all()
+        splits = [split for split in self.splits() if split.train.task == "recommendation"]
+        for split in splits or pytest.skip("only recommendation tests changed bundles"):
+            bundles, model = split.train.bundle_item, self.fit(split)
+            # The first bundles are emptied, and the others swap their items.
+            changed = keep_entries(bundles[::-1], np.arange(bundles.nnz) >= 12)
+            before, after = (
+                scores_of(model, replace(split.train, bundle_item=z), split.test.queries)
+                for z in (bundles, changed)
+            )
+            assert np.isfinite(after).all()
+            expected = True if "item_level_bundles" in model.widths else self.sees_contents
+            assert expected in (None, not np.array_equal(before, after)), (
+                "it treats changed bundles otherwise"
+            )
 
 
 class BackboneContract(_ModelContract):
@@ -100,7 +109,7 @@ class BackboneContract(_ModelContract):
     """False for a method that is not expected to find the toy problem's themes."""
 
     def test_finds_obvious_themes(self) -> None:
-        for split in self.splits() if self.learns else ():
+        for split in self.splits() if self.learns else pytest.skip("it is not expected to learn"):
             model = self.fit(split, epochs=None)
             with model.scoring(model.view) as scorer:
                 assert validate(scorer, split.test, split.train)["recall@20"] > 0.5
@@ -118,7 +127,7 @@ class BackboneContract(_ModelContract):
                     fired[name] = values.shape[1]
                     return values
 
-            model.attach([choose(Spy, None, split.train)])
+            model.attach(replace(model.method, enhancers=(configure(Spy, None, split.train),)))
             scores_of(model, split.train, split.test.queries)
             assert fired == dict(model.widths)
 
@@ -149,7 +158,7 @@ class ScenarioContract(_Contract):
     def made(self) -> Iterator[tuple[Scenario, Split]]:
         for task in self.scenario.tasks:
             split = toy_split(task)
-            yield self.scenario(choose(self.scenario, "demo", split.train).options), split
+            yield self.scenario(configure(self.scenario, "demo", split.train).options), split
 
     def test_conditions_are_named_and_sound(self) -> None:
         for scenario, split in self.made():
@@ -160,6 +169,14 @@ class ScenarioContract(_Contract):
             for condition in conditions:
                 assert condition.view.examples.shape == scenario.training_view(split.train).examples.shape
                 _assert_sound(condition.holdout, condition.view.examples.shape[1])
+
+    def test_no_query_knows_a_pair_that_training_lost(self) -> None:
+        splits = [pair for pair in self.made() if pair[1].train.task == "recommendation"]
+        for scenario, split in splits or pytest.skip("a partial bundle is no training pair"):
+            removed = split.train.user_bundle > scenario.training_view(split.train).user_bundle
+            for test in scenario.conditions(split):
+                queries, lost = test.holdout.queries, removed > test.view.user_bundle
+                assert not queries.known.multiply(lost[queries.ids]).nnz, f"{test.name} still has such pairs"
 
     def test_is_deterministic(self) -> None:
         def fingerprints() -> list[list[str]]:

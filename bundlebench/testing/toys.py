@@ -7,10 +7,12 @@ import numpy as np
 import torch
 from scipy.sparse import csr_array
 
+from bundlebench.fitting.configured import configure
+from bundlebench.fitting.machine import FitEnvironment
+from bundlebench.fitting.method import ConfiguredMethod
+from bundlebench.fitting.model import Model
+from bundlebench.fitting.training import train_model
 from bundlebench.interfaces import Array, Holdout, Matrix, Queries, Split, Task, View
-from bundlebench.running.choice import choose
-from bundlebench.running.fitting import Bench, fit
-from bundlebench.running.model import Model, Recipe
 
 THEMES = 6
 
@@ -77,12 +79,11 @@ def fitted(
 ) -> Model:
     """A model trained with the plugins' `demo` presets. `options` is keyed by plugin name."""
     first, *others = (
-        choose(plugin, "demo", split.train, options.get(plugin.name, {})) for plugin in (backbone, *enhancers)
+        configure(plugin, "demo", split.train, options.get(plugin.name, {}))
+        for plugin in (backbone, *enhancers)
     )
-    bench = Bench(torch.device(device), fresh=not cached)
-    model, _ = fit(Recipe(first, tuple(others), seed, epochs), split.train, split.valid, bench)
-    model.attach(others)
-    return model
+    method = ConfiguredMethod(first, tuple(others), seed, epochs)
+    return train_model(method, split.train, split.valid, FitEnvironment(device, fresh=not cached))[0]
 
 
 def scores_of(model: Model, view: View, queries: Queries) -> Array:

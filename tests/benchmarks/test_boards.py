@@ -1,8 +1,8 @@
 import shutil
 
 from bundlebench import leaderboard
-from bundlebench.reporting.records import write_record
-from tests.reporting.factory import full_board
+from bundlebench.records.store import write_record
+from tests.boards.factory import full_board
 
 
 def test_leaderboard_on_a_thousand_records(benchmark, tmp_path):

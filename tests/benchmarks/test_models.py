@@ -9,12 +9,18 @@ import pytest
 import torch
 
 from bundlebench import nn, registry
+from bundlebench.fitting.configured import configure
+from bundlebench.fitting.machine import (
+    FitEnvironment,
+    PeakMemory,
+    choose_device,
+    keep_freed_memory,
+)
+from bundlebench.fitting.method import ConfiguredMethod
+from bundlebench.fitting.model import Model
+from bundlebench.fitting.training import train_model
 from bundlebench.interfaces import Condition
-from bundlebench.running.choice import choose
-from bundlebench.running.fitting import Bench, fit
-from bundlebench.running.machine import PeakMemory, choose_device, keep_freed_memory, reproducible
-from bundlebench.running.model import Model, Recipe
-from bundlebench.running.trial import Tally, evaluate
+from bundlebench.running.trial import QueryScores, evaluate
 from tests.benchmarks.sizes import generated, task_of
 
 DEVICE, STEPS = choose_device("auto"), 4
@@ -51,11 +57,11 @@ class UntrainedTeachers:
 def recipe_of(size, method):
     view, (first, *others) = split_of(size).train, method.split("+")
     backbone, *enhancers = (
-        choose(plugin, size, view) for plugin in [BACKBONES[first], *map(ENHANCERS.get, others)]
+        configure(plugin, size, view) for plugin in [BACKBONES[first], *map(ENHANCERS.get, others)]
     )
     if reason := backbone.plugin.skip(backbone.options, view):
         pytest.skip(reason)
-    return Recipe(backbone, tuple(enhancers))
+    return ConfiguredMethod(backbone, tuple(enhancers))
 
 
 def is_neural(method):
@@ -65,7 +71,7 @@ def is_neural(method):
 @pytest.fixture(autouse=True)
 def as_on_the_command_line(benchmark):
     keep_freed_memory()
-    with reproducible(DEVICE, None), PeakMemory() as peak:
+    with FitEnvironment(str(DEVICE)).entered(), PeakMemory() as peak:
         yield
     benchmark.extra_info["peak_mib"] = round(peak.mib)
 
@@ -91,18 +97,20 @@ def test_four_steps_of_an_epoch(benchmark, size, method):
 def test_fit(benchmark, size, method):
     split = split_of(size)
     _, facts = benchmark.pedantic(
-        fit, (recipe_of(size, method), split.train, split.valid, Bench(DEVICE)), rounds=1
+        train_model,
+        (recipe_of(size, method), split.train, split.valid, FitEnvironment(str(DEVICE))),
+        rounds=1,
     )
     assert 0 <= facts.validation["recall@20"] <= 1
 
 
 @pytest.mark.parametrize(("size", "method"), CASES)
 def test_test_pass(benchmark, size, method):
-    split, recipe, tally = split_of(size), recipe_of(size, method), Tally()
+    split, method, tally = split_of(size), recipe_of(size, method), QueryScores()
     model = (
-        Model(recipe, split.train, {}, DEVICE)
+        Model(method, split.train, {}, DEVICE)
         if is_neural(method)
-        else fit(recipe, split.train, split.valid[:64], Bench(DEVICE))[0]
+        else train_model(method, split.train, split.valid[:64], FitEnvironment(str(DEVICE)))[0]
     )
     metrics = [metric() for metric in registry.plugins("metric").values() if split.train.task in metric.tasks]
     benchmark.pedantic(

@@ -3,17 +3,21 @@
 import pytest
 import torch
 
-from bundlebench.nn import Sparse, sparse
+from bundlebench.nn import Sparse
+from bundlebench.nn.kernels import with_torch
 from tests.benchmarks.sizes import generated
 
 
 @pytest.mark.parametrize("kernel", ["embedding_bag", "dgl", "csr", "coo"])
 def test_mean_of_each_bundles_items(benchmark, kernel):
     view = generated("youshu").train
-    mean, items = Sparse.of(view.graph, "bundle_item").row_mean(), torch.randn(view.items, 64)
+    mean, items = Sparse(view.bundle_item).row_mean(), torch.randn(view.items, 64)
     import dgl
 
-    graph, csr = dgl.reverse(view.graph["bundle_item"]), sparse.csr_tensor(*mean._parts(items), view.items)
+    graph, csr = (
+        dgl.reverse(view.graph["bundle_item"]),
+        with_torch.csr_tensor(*mean._parts(items), view.items),
+    )
     scale, coo = 1 / graph.in_degrees().clamp_min(1)[:, None], csr.to_sparse_coo()
     kernels = {
         "embedding_bag": lambda: mean @ items,

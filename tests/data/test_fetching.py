@@ -5,7 +5,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from bundlebench import DataError, fetch, load
-from bundlebench.data import PublicDataset, fetching, read_table
+from bundlebench.data import PublicDataset, read_table
 from bundlebench.interfaces import Tables
 
 CONTENT = b"bundle,item\n" + b"".join(b"%d,%d\n" % (b, i) for b in range(9) for i in (b, b + 1))
@@ -22,7 +22,7 @@ FAILURES = {
 def served(monkeypatch):
     """Makes a dataset whose source is a server on loopback, which gives these replies in turn."""
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(fetching, "PAUSES", (0, 0, 0))
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
     queue = []
 
     class Handler(BaseHTTPRequestHandler):
@@ -85,7 +85,7 @@ def test_a_file_placed_by_hand_is_verified_by_its_blob_hash_and_never_replaced(s
 
 def test_a_read_only_data_folder_sends_downloads_to_the_cache(served, tmp_path, monkeypatch):
     # File modes would not stop a superuser.
-    monkeypatch.setattr(fetching.os, "access", lambda *_: False)
+    monkeypatch.setattr("bundlebench.data.download.is_writable", lambda folder: False)
     dataset = served([WHOLE])
     assert fetch(dataset, tmp_path / "data") == [tmp_path / "cache" / "datasets" / "served" / "kits.csv"]
     assert dataset.at_hand(tmp_path / "data") and not (tmp_path / "data").exists()

@@ -48,13 +48,13 @@ def test_whole_numbers_go_in_numeric_order_and_other_ids_in_text_order(folder, i
     assert load(folder(bundle_item=("bundle,item", rows[::-1]))).items.tolist() == ids
 
 
-def test_mapped_columns_are_reported_and_kept_in_the_selector(order_shop, capsys):
+def test_mapped_columns_are_reported_and_kept(order_shop, capsys):
     clean = load(order_shop).fingerprint
     rewrite(order_shop / "orders.csv", lambda frame: frame.rename(columns={"item": "SKU"}).assign(Price="1"))
     rewrite(order_shop / "items.csv", lambda frame: frame.rename(columns={"item": "Code / EAN"}))
     data = load(order_shop, columns={"item": "sku", "items.item": "Code / EAN"})
     assert "used order, item = SKU, user, timestamp; ignored Price" in capsys.readouterr().err
-    assert data.fingerprint == load(data.selector).fingerprint == clean
+    assert data.fingerprint == load(data.selector, **data.reading).fingerprint == clean
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 from bundlebench import audit, load
 from bundlebench.cli import app
-from bundlebench.data.auditing import _tied_tail
+from bundlebench.data.audit import _tied_tail
 
 
 class Themed:

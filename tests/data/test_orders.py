@@ -199,9 +199,12 @@ def test_the_audit_names_a_fee_and_exclude_removes_it(cases, tmp_path, capsys):
     assert command("data", "audit", cases / "fees", "--exclude", tmp_path / "fees.csv", "--json") == 0
     report = json.loads(capsys.readouterr().out)
     assert not report["possible_fees"] and "no table has: 'absent'" in report["loading_report"][2]
-    for exclude in (tmp_path / "fees.csv", ["SHIPFEE", "x" * 300], pd.DataFrame({"SKU": ["SHIPFEE"]})):
+    for exclude in (tmp_path / "fees.csv", ["SHIPFEE"], pd.DataFrame({"SKU": ["SHIPFEE"]})):
         data = load(cases / "fees", exclude=exclude)
-        assert "SHIPFEE" not in data.items and load(data.selector).fingerprint == data.fingerprint
+        assert (
+            "SHIPFEE" not in data.items
+            and load(data.selector, **data.reading).fingerprint == data.fingerprint
+        )
     with pytest.raises(UsageError, match="for your own tables"):
         load("demo", exclude=["1"])
 

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from bundlebench import UsageError
-from bundlebench.data import embed_texts, text
+from bundlebench.data import embed_texts
+from bundlebench.data import embedding as text
 
 
 def test_embeddings_are_cached_by_content_and_keep_stdout_clean(monkeypatch, capsys):

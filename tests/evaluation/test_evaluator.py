@@ -51,7 +51,8 @@ def test_ranks_like_a_stable_sort_of_what_is_not_known(seed, width, levels, offs
     known = [np.flatnonzero(random.random(width) < share) for share in (0, 0.1, 0.1, 0.5, 0.9, 0.99, 1)]
     top, _ = rank(lambda part: kind(scores[part.ids]), queries(known, width), 20, block)
     for found, row, excluded in zip(top, scores, known, strict=True):
-        expected = sorted(set(range(width)) - set(excluded), key=lambda i: (-row[i], i))
+        shuffled = np.random.RandomState(0).permutation(width).tolist()
+        expected = sorted((i for i in shuffled if i not in excluded), key=lambda i: -row[i])
         assert found.tolist() == (expected + [-1] * 20)[:20]
 
 
@@ -98,6 +99,11 @@ def test_a_hand_worked_ranking():
 def test_equal_scores_give_chance_level():
     values = measured(np.zeros((100, 100)), [[]] * 100, [[item] for item in range(100)])
     assert values["recall@20"].mean() == pytest.approx(0.2)
+
+
+def test_equal_scores_gain_nothing_from_the_order_of_ids():
+    values = measured(np.zeros((100, 2000)), [[]] * 100, [[item] for item in range(100)])
+    assert values["recall@80"].mean() < 0.1
 
 
 def test_with_more_targets_than_k_the_ideal_list_has_k_entries():

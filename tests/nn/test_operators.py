@@ -9,7 +9,8 @@ from torch.testing import assert_close
 
 from bundlebench import nn
 from bundlebench.interfaces import Pairs
-from bundlebench.nn import losses, sparse
+from bundlebench.nn import losses
+from bundlebench.nn.kernels import with_torch
 from bundlebench.testing import toy_split
 
 
@@ -47,7 +48,7 @@ def test_the_heterograph_holds_the_views_relations():
     view = toy_split("recommendation").train
     assert sorted(view.graph.ntypes) == ["bundle", "item", "user"]
     for name, matrix in view.relations.items():
-        assert (nn.Sparse.of(view.graph, name).matrix != matrix).nnz == 0
+        assert np.array_equal(torch.stack(view.graph.edges(etype=name)), matrix.nonzero())
 
 
 @pytest.mark.parametrize("width", [1, 4])
@@ -65,8 +66,8 @@ def test_the_gpus_kernel_and_dgls_agree_with_ours(relation):
     import dgl
 
     view, x = toy_split("recommendation").train, torch.randn(60, 4)
-    operator = nn.Sparse.of(view.graph, "user_item").T
-    assert_close(sparse.csr_tensor(*operator._parts(x), 60) @ x, operator @ x)
+    operator = nn.Sparse(view.user_item).T
+    assert_close(with_torch.csr_tensor(*operator._parts(x), 60) @ x, operator @ x)
     assert_close(dgl.ops.copy_u_sum(view.graph["user_item"], x), operator @ x)
 
 

@@ -5,7 +5,7 @@ from scipy.sparse import csr_array
 
 from bundlebench import nn
 from bundlebench.interfaces import View
-from bundlebench_plugins.recommendation.samplers import DistinctNegatives, HardNegatives
+from bundlebench_plugins.recommendation.parts.samplers import DistinctNegatives, HardNegatives
 
 CPU = torch.device("cpu")
 

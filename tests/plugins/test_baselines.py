@@ -12,7 +12,7 @@ from bundlebench import registry
 from bundlebench.evaluation import validate
 from bundlebench.testing import fitted, scores_of, toy_split
 from bundlebench_plugins.baselines import ease
-from bundlebench_plugins.similarity import Cosine
+from bundlebench_plugins.shared.similarity import Cosine
 
 
 def dense(task, name, **options):

@@ -13,7 +13,7 @@ import bundlebench
 from bundlebench import nn, registry
 from bundlebench.interfaces import Bundles, Dataset, Queries, Tables, column_counts, keep_entries
 from bundlebench.testing import fitted, scores_of, toy_split
-from bundlebench_plugins.construction.feedback import LightGCN
+from bundlebench_plugins.construction.parts.feedback import LightGCN
 
 SPLIT = toy_split("construction")
 # Items get very different numbers of users, and some get none.
@@ -123,8 +123,8 @@ def test_multivae(monkeypatch):
 def test_a_catalogue_in_blocks_has_the_same_content_vectors_and_gradients(monkeypatch):
     net = model_of("multidae").backbone
     weights = list(net.candidate.mlps.parameters())
-    monkeypatch.setattr("bundlebench_plugins.construction.tower.MOST_ROWS_KEPT", 10)
-    monkeypatch.setattr("bundlebench_plugins.construction.tower.BLOCK", 7)
+    monkeypatch.setattr("bundlebench_plugins.construction.parts.tower.MOST_ROWS_KEPT", 10)
+    monkeypatch.setattr("bundlebench_plugins.construction.parts.tower.BLOCK", 7)
     found, expected = 2 * net.candidate.content(net.features, None), views(net.candidate)[0]
     assert_close(found, expected)
     assert_close(*(torch.autograd.grad(rows.sin().mean(), weights) for rows in (found, expected)))

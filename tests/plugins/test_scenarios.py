@@ -3,15 +3,15 @@ import pytest
 from scipy.sparse import csr_array
 
 from bundlebench import registry
+from bundlebench.fitting.configured import configure
 from bundlebench.interfaces import Holdout, Queries, Split, View
-from bundlebench.running.choice import choose
 from bundlebench.testing import toy_split
 from bundlebench_plugins.scenarios.popularity import head_and_tail
 
 
 def scenario(name, split, **options):
     plugin = registry.find("scenario", name)
-    return plugin(choose(plugin, None, split.train, options).options)
+    return plugin(configure(plugin, None, split.train, options).options)
 
 
 def pairs(view):

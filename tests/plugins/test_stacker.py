@@ -56,14 +56,14 @@ def test_emptied_bundles_are_still_known_by_their_former_contents():
 
 @pytest.fixture
 def seen_views(monkeypatch):
-    """Each lesson's source is only the view that it was given."""
+    """Each fold's source is only the view that it was given."""
     monkeypatch.setattr(recommendation, "Source", lambda view, learnt: SimpleNamespace(view=view))
 
 
-def test_recommendation_lessons_never_see_their_labels_and_cover_each_pair_once(seen_views):
+def test_recommendation_training_lists_never_see_their_labels_and_cover_each_pair_once(seen_views):
     view = toy_split("recommendation").train
     labelled = np.zeros(view.user_bundle.shape)
-    for source, holdout in recommendation.lessons(view, {}, np.random.default_rng(0)):
+    for source, holdout in recommendation.training_lists(view, {}, np.random.default_rng(0)):
         assert not source.view.user_bundle[holdout.queries.ids].multiply(holdout.targets).nnz
         labelled[holdout.queries.ids] += holdout.targets.toarray()
     assert_allclose(labelled, view.user_bundle.toarray())
@@ -73,17 +73,17 @@ def test_feedback_that_logs_purchases_is_rolled_back_with_them_and_honest_feedba
     honest = toy_split("recommendation").train
     logged = replace(honest, user_item=(honest.user_bundle @ honest.bundle_item > 0).astype("f4"))
     for view in (honest, logged):
-        source, _ = next(recommendation.lessons(view, {}, np.random.default_rng(0)))
+        source, _ = next(recommendation.training_lists(view, {}, np.random.default_rng(0)))
         expected = honest.user_item if view is honest else source.view.user_bundle @ view.bundle_item > 0
         assert_allclose(source.view.user_item.toarray(), expected.toarray())
 
 
 @pytest.mark.parametrize("owners", [True, False])
-def test_construction_lessons_see_neither_copies_of_their_bundle_nor_feedback_that_restates_it(owners):
+def test_construction_training_lists_see_neither_copies_of_their_bundle_nor_feedback_that_restates_it(owners):
     # Ten disjoint bundles, each listed twice, and users whose feedback is exactly their bundle.
     bundles = csr_array(np.kron(np.tile(np.eye(10), (2, 1)), np.ones(5)).astype("f4"))
     view = View("construction", csr_array(np.eye(20, dtype="f4") * owners), bundles, bundles)
-    ((source, holdout),) = construction.lessons(view, {}, np.random.default_rng(0))
+    ((source, holdout),) = construction.training_lists(view, {}, np.random.default_rng(0))
     assert not source(holdout.queries).prior.any()
     assert construction.Source(view, {})(holdout.queries).prior.T[holdout.targets.toarray() > 0].all()
 
@@ -131,10 +131,10 @@ def test_the_signals_of_orders_follow_their_dense_formulas():
 
 
 @pytest.mark.parametrize("by_time", [True, False])
-def test_lessons_on_orders_see_only_other_orders_and_with_times_only_older_ones(monkeypatch, by_time):
+def test_training_lists_on_orders_see_only_other_orders_and_with_times_only_older_ones(monkeypatch, by_time):
     monkeypatch.setattr(orders, "Source", lambda view, learnt: view)
     asked = set()
-    for seen, holdout in orders.lessons(as_orders(by_time), {}, np.random.default_rng(0)):
+    for seen, holdout in orders.training_lists(as_orders(by_time), {}, np.random.default_rng(0)):
         kept, ids = seen.user_bundle.nonzero()[0], holdout.queries.ids
         assert kept.max() < ids.min() if by_time else not np.intersect1d(kept, ids).size
         assert np.array_equal(np.unique(seen.user_item.nonzero()[0]), kept)

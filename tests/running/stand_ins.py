@@ -12,7 +12,7 @@ from torch.nn.functional import softplus
 from bundlebench.cli import main
 from bundlebench.interfaces import Range
 from bundlebench.nn import NeuralBackbone, TrainingOptions, dot_scorer, table, take
-from bundlebench.reporting.records import read_records
+from bundlebench.records.store import read_records
 
 SHOP = Path(__file__).parents[2] / "examples" / "shop"
 

@@ -4,8 +4,9 @@ import pytest
 
 import bundlebench
 from bundlebench import UsageError
-from bundlebench.reporting.records import read_records
-from bundlebench.running.config import overridden, read_config, write_config
+from bundlebench.records.store import read_records
+from bundlebench.running.config import overridden, write_config
+from bundlebench.running.request import Request
 from tests.running.stand_ins import SHOP, Factors, command
 
 SWEEP = """
@@ -50,9 +51,9 @@ def test_flags_override_the_config_option_by_option(config, tmp_path):
 
 
 def test_a_config_saved_on_windows_reads_the_same(config):
-    clean = read_config(config)
+    clean = Request.of(config)
     config.write_text(SWEEP, encoding="utf-8-sig", newline="\r\n")
-    assert read_config(config) == clean
+    assert Request.of(config) == clean
 
 
 def test_a_written_config_reads_back(tmp_path, monkeypatch):
@@ -61,7 +62,7 @@ def test_a_written_config_reads_back(tmp_path, monkeypatch):
     options = {"a.b": {"none": None, "text": 'é "\\', "pair": [0.5, 1e-7], "tail": "slow.csv"}}
     write_config(tmp_path / "deep" / "c.toml", {"options": options, "epochs": None}, "two\nlines")
     expected = {"a.b": options["a.b"] | {"tail": str(tmp_path / "slow.csv")}}
-    assert read_config(tmp_path / "deep" / "c.toml") == {"dataset": [], "options": expected}
+    assert Request.of(tmp_path / "deep" / "c.toml") == Request(options=expected)
 
 
 @pytest.mark.parametrize(
@@ -70,7 +71,7 @@ def test_a_written_config_reads_back(tmp_path, monkeypatch):
         ("backbones = 'ease'", "Unknown setting 'backbones'. Did you mean 'backbone'"),
         ("backbone = ease", "cannot be read.*line 1"),
         ("backbone = 'ease'\nseeds = 0", "seeds=0"),
-        ("backbone = 'ease'\nout = 3", "out takes text"),
+        ("backbone = 'ease'\nout = 3", "out=3: Input is not a valid path"),
         ("backbone = 'ease'\nworkers = 'two'", "workers=two"),
         ("backbone = 'ease'\n[ease]\npenalties = [1]", r"go under \[options.ease\]"),
         ("backbone = 'ease'\n[options.ease]\npenalty = [1]", "Did you mean 'penalties'"),

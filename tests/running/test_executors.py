@@ -6,11 +6,12 @@ import pytest
 
 import bundlebench
 from bundlebench import BundleBenchError, UsageError
-from bundlebench.reporting.records import read_records
-from bundlebench.running import workers
-from bundlebench.running.executors import share
-from bundlebench.running.experiment import Experiment
+from bundlebench.fitting.machine import FitEnvironment
+from bundlebench.records.store import read_records
+from bundlebench.running.executors import jobs as workers
+from bundlebench.running.executors.local import share
 from bundlebench.running.plan import make_plan
+from bundlebench.running.request import Request
 from bundlebench_plugins.baselines.trivial import Popularity
 from tests.running.stand_ins import Broken, Doomed, Mortal, scores
 
@@ -104,7 +105,7 @@ def test_a_worker_with_another_revision_is_refused(tmp_path, monkeypatch, cluste
 
 
 def test_a_worker_that_lacks_a_plugin_or_has_another_protocol_is_refused(monkeypatch):
-    manifest = workers.Packer(make_plan(Experiment(backbone="popularity"))).manifest
+    manifest = workers.Packer(make_plan(Request(backbone="popularity"))).manifest
     workers.check(manifest)
     monkeypatch.setattr(workers, "PROTOCOL", -1)
     with pytest.raises(UsageError, match="revision -1 of the protocol"):
@@ -117,12 +118,12 @@ def test_a_worker_that_lacks_a_plugin_or_has_another_protocol_is_refused(monkeyp
 def test_a_worker_names_the_module_that_a_users_class_needs():
     manifest, job = pickle.dumps((workers.PROTOCOL, {})), b"cmy_helpers\nLayer\n."
     with pytest.raises(UsageError, match="lacks what your class uses: No module named 'my_helpers'"):
-        workers.work(manifest, job, {}, "cpu", 1, False)
+        workers.work(manifest, job, {}, FitEnvironment())
 
 
 def test_an_unreachable_scheduler_is_named(tmp_path, monkeypatch):
     pytest.importorskip("distributed")
-    monkeypatch.setattr("bundlebench.running.cluster.CONNECT_SECONDS", 0.3)
+    monkeypatch.setattr("bundlebench.running.executors.dask.CONNECT_SECONDS", 0.3)
     with socket.create_server(("127.0.0.1", 0)) as server:
         address = f"tcp://127.0.0.1:{server.getsockname()[1]}"
     with pytest.raises(UsageError, match=f"No Dask scheduler answers at '{address}'"):
@@ -136,7 +137,7 @@ def test_workers_take_the_gpus_in_turn():
     assert share("auto", 1, 0) == ["auto"]
 
 
-@pytest.mark.parametrize("compute", [{"workers": 0}, {"threads": -1}, {"workers": 2, "scheduler": "x"}])
-def test_a_wrong_choice_of_compute_is_refused(tmp_path, compute):
-    with pytest.raises(UsageError, match=next(iter(compute))):
-        bundlebench.run(backbone="popularity", out=tmp_path, **compute)
+@pytest.mark.parametrize("executor", [{"workers": 0}, {"threads": -1}, {"workers": 2, "scheduler": "x"}])
+def test_a_wrong_choice_of_compute_is_refused(tmp_path, executor):
+    with pytest.raises(UsageError, match=next(iter(executor))):
+        bundlebench.run(backbone="popularity", out=tmp_path, **executor)

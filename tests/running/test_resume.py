@@ -13,12 +13,12 @@ import pytest
 
 import bundlebench
 from bundlebench import BundleBenchError, DataError, registry
+from bundlebench.fitting.configured import configure
+from bundlebench.fitting.machine import FitEnvironment
+from bundlebench.fitting.method import ConfiguredMethod
+from bundlebench.fitting.training import train_model
 from bundlebench.nn import NeuralBackbone, loop
-from bundlebench.reporting.records import read_records
-from bundlebench.running.choice import choose
-from bundlebench.running.fitting import Bench, fit
-from bundlebench.running.model import Recipe
-from bundlebench.running.plan import misfit
+from bundlebench.records.store import read_records
 from bundlebench.testing import toy_split
 from tests.running.stand_ins import Broken, Factors, command, scores
 
@@ -27,9 +27,9 @@ NEURAL = [name for name, plugin in registry.plugins("backbone").items() if issub
 
 def training_enhancers(backbone, view):
     choices = [
-        choose(plugin, "demo", view) for plugin in registry.plugins("enhancer").values() if plugin.trains
+        configure(plugin, "demo", view) for plugin in registry.plugins("enhancer").values() if plugin.trains
     ]
-    return tuple(choice for choice in choices if not misfit(backbone, choice, view))
+    return tuple(choice for choice in choices if not ConfiguredMethod(backbone, (choice,)).skip_reason(view))
 
 
 def interrupt_at(name, stop):
@@ -37,7 +37,7 @@ def interrupt_at(name, stop):
         if (backbone, done) == (name, stop):
             raise KeyboardInterrupt
 
-    return Bench(on_epoch=on_epoch)
+    return FitEnvironment(on_epoch=on_epoch)
 
 
 @pytest.mark.parametrize("name", NEURAL)
@@ -45,17 +45,19 @@ def test_an_interrupted_fit_goes_on_to_the_same_weights(name, monkeypatch, tmp_p
     monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
     plugin = registry.find("backbone", name)
     split = toy_split(plugin.tasks[0])
-    backbone = choose(plugin, "demo", split.train, {"validate_every": 2})
-    recipe = Recipe(backbone, training_enhancers(backbone, split.train), epoch_cap=4)
-    whole, facts = fit(recipe, split.train, split.valid, Bench())
-    for path in (tmp_path / "cache").glob(f"fits/{recipe.fit_key(split.train, split.valid)}*"):
+    backbone = configure(plugin, "demo", split.train, {"validate_every": 2})
+    method = ConfiguredMethod(backbone, training_enhancers(backbone, split.train), epoch_cap=4)
+    whole, facts = train_model(method, split.train, split.valid, FitEnvironment())
+    for path in (tmp_path / "cache").glob(f"fits/{method.fit_key(split.train, split.valid)}*"):
         path.unlink()
 
     for stop in (2, facts.epochs):
         with pytest.raises(KeyboardInterrupt):
-            fit(recipe, split.train, split.valid, interrupt_at(name, stop))
+            train_model(method, split.train, split.valid, interrupt_at(name, stop))
     seen = []
-    resumed, _ = fit(recipe, split.train, split.valid, Bench(on_epoch=lambda _, done, __: seen.append(done)))
+    resumed, _ = train_model(
+        method, split.train, split.valid, FitEnvironment(on_epoch=lambda _, done, __: seen.append(done))
+    )
     assert set(seen) == {facts.epochs}
     np.testing.assert_equal(resumed.state(), whole.state())
     assert not list((tmp_path / "cache").glob("fits/*.checkpoint"))
@@ -64,14 +66,14 @@ def test_an_interrupted_fit_goes_on_to_the_same_weights(name, monkeypatch, tmp_p
 def test_a_damaged_checkpoint_costs_only_time(monkeypatch, tmp_path):
     monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
     split = toy_split("recommendation")
-    recipe = Recipe(choose(Factors, None, split.train))
+    method = ConfiguredMethod(configure(Factors, None, split.train))
     with pytest.raises(KeyboardInterrupt):
-        fit(recipe, split.train, split.valid, interrupt_at("factors", 3))
+        train_model(method, split.train, split.valid, interrupt_at("factors", 3))
     (checkpoint,) = (tmp_path / "cache").glob("fits/*.checkpoint")
     checkpoint.write_bytes(checkpoint.read_bytes()[:500])
-    again, _ = fit(recipe, split.train, split.valid, Bench())
+    again, _ = train_model(method, split.train, split.valid, FitEnvironment())
     np.testing.assert_equal(
-        again.state(), fit(recipe, split.train, split.valid, Bench(fresh=True))[0].state()
+        again.state(), train_model(method, split.train, split.valid, FitEnvironment(fresh=True))[0].state()
     )
 
 

@@ -7,19 +7,23 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+from safetensors.numpy import load_file
 from typer.testing import CliRunner
 
 import bundlebench
 from bundlebench import BundleBenchError, UsageError
 from bundlebench.cli import app
-from bundlebench.interfaces import Backbone, Condition, Enhancer, Holdout, Scenario
-from bundlebench.reporting.records import read_records
-from bundlebench.running import fitting, progress
-from bundlebench.running.identity import revision
+from bundlebench.fitting import training as fitting
+from bundlebench.fitting.revisions import revision
+from bundlebench.interfaces import Backbone, Condition, Enhancer, Scenario
+from bundlebench.records.store import read_records
+from bundlebench.running import progress
 from bundlebench.testing import fitted, scores_of, toy_split
 from bundlebench_plugins.baselines.knn import KNN
 from bundlebench_plugins.baselines.trivial import Popularity
+from bundlebench_plugins.datasets.demo import Demo
 from bundlebench_plugins.recommendation.crosscbr import CrossCBR
+from tests.running.stand_ins import Factors
 
 
 @pytest.fixture
@@ -33,7 +37,7 @@ def trained(monkeypatch):
     """The labels of the fits that were really trained."""
     labels, train = [], fitting._train
     monkeypatch.setattr(
-        fitting, "_train", lambda model, context: labels.append(model.recipe.label) or train(model, context)
+        fitting, "_train", lambda model, context: labels.append(model.method.label) or train(model, context)
     )
     return labels
 
@@ -162,14 +166,56 @@ def test_a_condition_without_queries_is_empty_and_not_zero(run, tmp_path):
     )
 
 
-@pytest.mark.parametrize("backbone", [CrossCBR, KNN])
-def test_other_test_labels_change_neither_training_nor_selection(backbone):
+@pytest.mark.parametrize("backbone", ["crosscbr", "knn"])
+def test_other_test_labels_change_neither_training_nor_selection(backbone, tmp_path, monkeypatch):
+    def kept(shift):
+        class Shifted(Demo):
+            def load(self, data_dir):
+                tables = super().load(data_dir)
+                pairs = tables.user_bundle.assign(split=np.resize(["train"] * 3 + ["valid", "test"], 3323))
+                pairs.loc[pairs.split == "test", "bundle"] = (pairs.bundle + shift) % 500
+                return replace(tables, user_bundle=pairs)
+
+        monkeypatch.setenv("BUNDLEBENCH_CACHE", str(tmp_path / f"cache-{shift}"))
+        bundlebench.run(
+            Shifted, backbone, task="recommendation", epochs=8, baselines=False, out=tmp_path / str(shift)
+        )
+        (fit,), (record,) = (
+            tmp_path.glob(f"cache-{shift}/fits/*.safetensors"),
+            read_records(tmp_path / str(shift)),
+        )
+        return load_file(fit), record.results[0].metrics["recall@20"]
+
+    (first, real), (second, shifted) = kept(0), kept(7)
+    np.testing.assert_equal(first, second)
+    assert real > 2 * shifted
+
+
+def test_an_enhancer_may_replace_the_view_and_the_batch():
     split = toy_split("recommendation")
-    other = replace(split, test=Holdout(split.test.queries, split.test.targets[::-1]))
-    first, second = (
-        scores_of(fitted(one, backbone), split.train, split.test.queries) for one in (split, other)
+
+    class Blind(Enhancer):
+        name = "blind"
+
+        def view(self, view):
+            return replace(view, user_item=view.user_item[::-1])
+
+    class Contrary(Enhancer):
+        name = "contrary"
+
+        def before_step(self, batch):
+            return replace(batch, bundle=batch.bundle.flip(1))
+
+    swapped = replace(split, train=Blind.view(None, split.train))
+    by_hand = scores_of(fitted(swapped, CrossCBR, epochs=1), swapped.train, split.test.queries)
+    assert np.array_equal(
+        scores_of(fitted(split, CrossCBR, Blind, epochs=1), split.train, split.test.queries), by_hand
     )
-    np.testing.assert_array_equal(first, second)
+    taught, mistaught = (fitted(split, Factors, *stack).backbone for stack in ((), (Contrary,)))
+    fits = [
+        (net.users @ net.bundles.T)[split.train.user_bundle.nonzero()].mean() for net in (taught, mistaught)
+    ]
+    assert fits[0] > 0 > fits[1]
 
 
 def test_verify_passes_until_a_record_is_altered(run, trained, tmp_path):
@@ -239,7 +285,7 @@ def test_the_time_left_weighs_fits_by_their_data_and_epochs(run, monkeypatch, ca
     clock, train = [0.0], fitting._train
 
     def timed(model, context):
-        clock[0] += model.recipe.backbone.options.epochs + 1  # and one for the test
+        clock[0] += model.method.backbone.options.epochs + 1  # and one for the test
         return train(model, context)
 
     monkeypatch.setattr(fitting, "_train", timed)

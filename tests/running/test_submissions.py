@@ -7,8 +7,8 @@ import bundlebench
 from bundlebench import DataError, UsageError
 from bundlebench.cli import app
 from bundlebench.interfaces import Backbone, Dataset, Tables
-from bundlebench.running import submissions
-from bundlebench.running.exporting import ROLES
+from bundlebench.submissions import scoring as submissions
+from bundlebench.submissions.exporting import ROLES
 
 
 def read(path):

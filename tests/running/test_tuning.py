@@ -6,12 +6,12 @@ import pytest
 
 import bundlebench
 from bundlebench import BundleBenchError, UsageError, registry
+from bundlebench.fitting.configured import configure
 from bundlebench.interfaces import Holdout, Range
-from bundlebench.reporting.records import read_records
-from bundlebench.running import objective
-from bundlebench.running.choice import choose
-from bundlebench.running.experiment import Experiment
+from bundlebench.records.store import read_records
+from bundlebench.running.request import Request
 from bundlebench.testing import toy_split
+from bundlebench.tuning import objective
 from tests.running.stand_ins import Broken, Factors, command
 
 pytest.importorskip("optuna")
@@ -33,7 +33,7 @@ def test_a_search_prunes_and_keeps_few_fits(tune, tmp_path):
 
 
 def test_an_interrupted_search_goes_on_to_the_same_end(tune, tmp_path, monkeypatch):
-    whole, fits, fit = tune(Factors, trials=8), [], objective.fit
+    whole, fits, fit = tune(Factors, trials=8), [], objective.train_model
 
     def counted(*arguments):
         fits.append(arguments)
@@ -42,7 +42,7 @@ def test_an_interrupted_search_goes_on_to_the_same_end(tune, tmp_path, monkeypat
         return fit(*arguments)
 
     monkeypatch.setenv("BUNDLEBENCH_CACHE", str(tmp_path / "other"))
-    monkeypatch.setattr(objective, "fit", counted)
+    monkeypatch.setattr(objective, "train_model", counted)
     with pytest.raises(KeyboardInterrupt):
         tune(Factors, trials=8)
     pd.testing.assert_frame_equal(tune(Factors, trials=8), whole)
@@ -54,7 +54,7 @@ def test_test_labels_change_nothing(tune, tmp_path, monkeypatch):
     before, data = tune(Factors, **arguments), bundlebench.load("demo")
     (split,) = data.splits["recommendation"]
     other = replace(split, test=Holdout(split.test.queries, split.test.targets[::-1]))
-    monkeypatch.setattr(Experiment, "load", lambda *_: replace(data, splits={"recommendation": (other,)}))
+    monkeypatch.setattr(Request, "load", lambda *_: replace(data, splits={"recommendation": (other,)}))
     monkeypatch.setenv("BUNDLEBENCH_CACHE", str(tmp_path / "other"))
     pd.testing.assert_frame_equal(tune(Factors, **arguments), before)
 
@@ -123,7 +123,7 @@ def test_a_search_survives_failed_trials_unless_all_fail(tune):
 
 @pytest.mark.parametrize("kind", ["backbone", "enhancer"])
 def test_every_declared_space_holds_valid_options(kind):
-    from bundlebench.running.search import Search
+    from bundlebench.tuning.search import Search
 
     for plugin in (plugin for plugin in registry.plugins(kind).values() if plugin.space):
         search, view = Search(plugin.space, 50), toy_split(plugin.tasks[0]).train
@@ -133,7 +133,7 @@ def test_every_declared_space_holds_valid_options(kind):
             }
             values = search.values({name: pair[end] for name, pair in ends.items()})
             assert (
-                choose(plugin, None, view, values).options.model_dump(include=set(values)).keys()
+                configure(plugin, None, view, values).options.model_dump(include=set(values)).keys()
                 == values.keys()
             )
 

@@ -12,10 +12,10 @@ import bundlebench
 from bundlebench import BundleBenchError, DataError, UsageError, registry
 from bundlebench.data import load_for_training
 from bundlebench.evaluation import rank
+from bundlebench.fitting.configured import configure
+from bundlebench.fitting.method import ConfiguredMethod
 from bundlebench.interfaces import Backbone, Queries, binary_matrix
-from bundlebench.running.choice import choose
-from bundlebench.running.plan import misfit
-from bundlebench.serving import training
+from bundlebench.serving import command as training
 from bundlebench.testing import toy_split
 from bundlebench_plugins.baselines.trivial import Popularity
 from tests.running.stand_ins import SHOP, Factors
@@ -28,9 +28,11 @@ def cases():
     for name, plugin in registry.plugins("backbone").items():
         for task in plugin.tasks:
             view = toy_split(task).train
-            backbone = choose(plugin, "demo", view)
-            others = [choose(enhancer, "demo", view) for enhancer in registry.plugins("enhancer").values()]
-            stack = "+".join(other.name for other in others if not misfit(backbone, other, view))
+            backbone = configure(plugin, "demo", view)
+            others = [configure(enhancer, "demo", view) for enhancer in registry.plugins("enhancer").values()]
+            stack = "+".join(
+                other.name for other in others if not ConfiguredMethod(backbone, (other,)).skip_reason(view)
+            )
             yield from ((name, task, enhancer) for enhancer in dict.fromkeys(["none", stack or "none"]))
 
 
@@ -41,9 +43,11 @@ def demo():
 
 @pytest.mark.parametrize(("backbone", "task", "enhancer"), list(cases()))
 def test_a_reloaded_model_ranks_as_the_trained_one_did(backbone, task, enhancer, demo, tmp_path, monkeypatch):
-    trained, refit = [], training.refit
+    trained, refit = [], training.train_model
     monkeypatch.setattr(training, "load_for_training", lambda *_, **reading: demo)
-    monkeypatch.setattr(training, "refit", lambda *arguments: trained.append(refit(*arguments)) or trained[0])
+    monkeypatch.setattr(
+        training, "train_model", lambda *arguments: trained.append(refit(*arguments)) or trained[0]
+    )
     settings = {"task": task, "epochs": 1, "baselines": False, "device": "cpu"}
     bundlebench.train("demo", backbone, enhancer, **settings, save=tmp_path / "model")
     monkeypatch.setenv("BUNDLEBENCH_CACHE", str(tmp_path / "unused"))

@@ -14,10 +14,10 @@ import bundlebench
 from bundlebench import UsageError
 from bundlebench.data import load_for_training
 from bundlebench.interfaces import column_counts
-from bundlebench.reporting.records import read_records
-from bundlebench.reporting.tables import tables
-from bundlebench.running.experiment import Experiment
+from bundlebench.records.store import read_records
+from bundlebench.records.tables import tables
 from bundlebench.running.plan import make_plan
+from bundlebench.running.request import Request
 from bundlebench_plugins.baselines.trivial import Popularity
 from tests.running.stand_ins import SHOP, command
 
@@ -164,7 +164,7 @@ def test_pop_to_lt_takes_the_same_list_as_its_tail(own_headers, tmp_path):
         "scenario": "pop-to-lt",
         "options": {"pop-to-lt": {"tail": tmp_path / "slow.csv"}},
     }
-    (setting,) = make_plan(Experiment(**experiment)).settings.values()
+    (setting,) = make_plan(Request(**experiment)).data.values()
     names, holdouts = (
         bundlebench.load(SHOP).items,
         [c.holdout for fold in setting.folds for c in fold.conditions],

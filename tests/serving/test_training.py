@@ -8,11 +8,11 @@ import pandas as pd
 import pytest
 
 import bundlebench
+from bundlebench.fitting import training as fitting
 from bundlebench.interfaces import Options
 from bundlebench.nn import loop
-from bundlebench.running import fitting
-from bundlebench_plugins.baselines.chosen import ChosenOnValidation
 from bundlebench_plugins.baselines.trivial import Popularity
+from bundlebench_plugins.baselines.validated import PickedOnValidation
 from tests.running.stand_ins import SHOP, Factors
 
 CAKES = "scone wrap soup pie bun tart flan roll".split()  # noqa: SIM905
@@ -94,7 +94,7 @@ def test_a_default_that_is_behind_gives_way_to_a_baseline(monkeypatch):
 
 
 def test_the_fit_on_all_the_data_keeps_the_setting_that_unseen_data_chose():
-    class Memoriser(ChosenOnValidation):
+    class Memoriser(PickedOnValidation):
         """Setting 1 gives back what it trained on, which is perfect on seen data and useless on other."""
 
         name, tasks, options = "memoriser", ("recommendation",), Options()
@@ -128,7 +128,7 @@ def test_the_fit_on_all_the_data_keeps_the_same_epoch_also_after_an_interruption
         epoch = len(context.epoch_seconds)
         return dict.fromkeys(["recall@20", "ndcg@20"], epoch if context._rehearsal else 9 - abs(epoch - 3))
 
-    monkeypatch.setattr(fitting._Context, "scores", scores)
+    monkeypatch.setattr(fitting._Fit, "scores", scores)
     options = {"factors": {"epochs": 8, "validate_every": 1}}
     interrupt_at = 7
     with pytest.raises(KeyboardInterrupt):

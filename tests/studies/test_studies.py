@@ -14,10 +14,10 @@ from typer.testing import CliRunner
 import bundlebench
 from bundlebench import BundleBenchError, UsageError, registry
 from bundlebench.cli import app
+from bundlebench.fitting import training as fitting
 from bundlebench.interfaces import Enhancer, Published, Study
-from bundlebench.reporting.records import read_records
-from bundlebench.running import fitting
-from bundlebench.running.config import read_config
+from bundlebench.records.store import read_records
+from bundlebench.running.request import Request
 from bundlebench.studies import Cell, Chart, Method, Panel, PaperTable, Point, Section, Series
 from bundlebench_plugins.datasets.demo import Demo
 from bundlebench_plugins.scenarios.changing_bundles import with_folds
@@ -45,7 +45,7 @@ def study(out, monkeypatch):
 @pytest.fixture
 def trained(monkeypatch):
     labels, train = [], fitting._train
-    monkeypatch.setattr(fitting, "_train", lambda m, c: labels.append(m.recipe.label) or train(m, c))
+    monkeypatch.setattr(fitting, "_train", lambda m, c: labels.append(m.method.label) or train(m, c))
     return labels
 
 
@@ -188,7 +188,7 @@ def test_ratios_modalities_and_backbones_show_the_records(study, out):
         assert float(ablation[4].split()[0]) == pytest.approx(expected - float(whole[0]), abs=2e-4)
     page = study("diet-backbones", backbone=["clhe", "knn", "crosscbr"])
     assert rows(page, "clhe + diet")[1][0] == f"{stored(out, 'standard', 'all', 'clhe', 'diet'):.4f}"
-    assert "- crosscbr: it is not for construction." in page and "- knn + diet: it has no tap" in page
+    assert "- crosscbr: crosscbr is not for construction." in page and "- knn + diet: it has no tap" in page
 
 
 def test_rankings_agree_with_the_evaluator(study, out):
@@ -311,7 +311,7 @@ def test_a_failed_trial_leaves_no_page_and_a_board_that_follows_its_records(stud
 @pytest.mark.parametrize(("paper", "fits"), [("rdiffbr", 6 * 3), ("diet", 6 * 4)])
 def test_a_papers_config_plans_its_grid(paper, fits, tmp_path):
     config = ROOT / f"configs/{paper}.toml"
-    assert set(read_config(config)["dataset"]) <= set(registry.plugins("dataset"))
+    assert set(Request.of(config).dataset) <= set(registry.plugins("dataset"))
     plan = bundlebench.run("demo", config=config, dry_run=True, out=tmp_path).query("status == 'to run'")
     backbones = registry.find("study", f"{paper}-main").backbones
     assert len({method for method in plan.method if method.split()[0] in backbones}) == fits

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import pandas as pd
 
-from bundlebench.data.read.layouts import read_clhe_layout, read_pair_layout
+from bundlebench.data.read.layouts import in_usual_words, read_clhe_layout, read_pair_layout
 from bundlebench.data.read.options import ReadOptions
 from bundlebench.data.read.own import read_own_tables
 from bundlebench.data.read.schemas import FILE_NAMES, TABLES
@@ -59,8 +59,7 @@ def _find(files: Sequence[Path]) -> dict[str, list[Path]]:
 
 def _read_files(where: Path, files: Sequence[Path], options: ReadOptions, excluded: Sequence[str]) -> Tables:
     by_name = {path.name.lower(): path for path in files}
-    pairs = by_name.keys() & {"user_bundle_train.txt", "user_meal_train.txt"}
-    if pairs or "bi_train.txt" in by_name:
+    if "user_bundle_train.txt" in in_usual_words(by_name) or "bi_train.txt" in by_name:
         if excluded:
             raise UsageError(f"--exclude is for tables with headers, and {where} has a research layout.")
         return read_clhe_layout(by_name) if "bi_train.txt" in by_name else read_pair_layout(by_name)

@@ -10,9 +10,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bundlebench.data.numbering import ROLES
 from bundlebench.data.read.delimited import read_text
 from bundlebench.data.read.features import read_features
+from bundlebench.data.read.schemas import ROLES
 from bundlebench.errors import DataError
 from bundlebench.interfaces import Array, Tables
 
@@ -79,12 +79,19 @@ def _counts(path: Path, declared: list[object]) -> dict[str, int]:
     return {role: int(str(count)) for role, count in zip(ROLES, declared, strict=True)}
 
 
-def read_pair_layout(paths: Mapping[str, Path]) -> Tables:
-    """`bundle_item.txt`, `user_bundle_{train,tune,test}.txt`, and perhaps `user_item.txt` and a size file.
+def in_usual_words(paths: Mapping[str, Path]) -> dict[str, Path]:
+    """A release may have its own words for bundle and item, as in `user_meal_tune` and `meal_course`."""
+    names = " ".join(sorted(paths))
+    bundle = re.search(r"\buser_([a-z]+)_tune.txt", names)
+    item = bundle and re.search(rf"(?:^| ){bundle[1]}_([a-z]+).txt", names)
+    if not bundle or not item or bundle[1] == "bundle":
+        return dict(paths)
+    return {name.replace(bundle[1], "bundle").replace(item[1], "item"): path for name, path in paths.items()}
 
-    MealRec+ calls bundles meals and items courses.
-    """
-    paths = {name.replace("meal", "bundle").replace("course", "item"): path for name, path in paths.items()}
+
+def read_pair_layout(paths: Mapping[str, Path]) -> Tables:
+    """`bundle_item.txt`, `user_bundle_{train,tune,test}.txt`, and perhaps `user_item.txt` and a size file."""
+    paths = in_usual_words(paths)
     size = next((path for name, path in paths.items() if name.endswith("data_size.txt")), None)
     counts = _counts(size, [*read_text(size).split()]) if size else {}
     bundle_item = _pairs(_needed(paths, "bundle_item.txt"), "bundle", "item", counts)

@@ -4,10 +4,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self, TypeAlias, TypedDict
-from urllib.parse import parse_qsl, urlencode
+from typing import Any, TypeAlias, TypedDict
 
-from bundlebench.data.read.tables import Source, as_text
+from bundlebench.data.read.tables import Source
 
 Listing: TypeAlias = Source | Iterable[Any]
 """A table, the file that holds it, or just the ids."""
@@ -32,26 +31,8 @@ class ReadOptions:
     exclude: Listing | None = None
     """Items to leave out of every table, such as postage."""
 
-    def query(self, excluded: Iterable[str]) -> str:
-        """The options as they follow a path in a dataset's selector. `excluded` is what `exclude` lists."""
-        pairs = [*self.columns.items(), ("encoding", self.encoding), ("time-format", self.time_format)]
-        if isinstance(self.exclude, str | PathLike):
-            pairs.append(("exclude", str(Path(self.exclude).absolute())))
-        else:
-            pairs += [("without", as_text(item)) for item in excluded]
-        return urlencode([pair for pair in pairs if pair[1] is not None])
-
-    def over(self, query: str) -> Self:
-        """These options, and where they are silent those of a selector."""
-        pairs = parse_qsl(query, keep_blank_values=True)
-        columns = {name: value for name, value in pairs if name != "without"}
-        encoding, time_format, exclude = (
-            columns.pop(n, None) for n in ("encoding", "time-format", "exclude")
-        )
-        listed = exclude or [item for name, item in pairs if name == "without"] or None
-        return type(self)(
-            {**columns, **self.columns},
-            self.encoding or encoding,
-            self.time_format or time_format,
-            listed if self.exclude is None else self.exclude,
-        )
+    def given(self, excluded: list[str]) -> dict[str, Any]:
+        """Those that are set, as a config file holds them. `excluded` is what `exclude` lists."""
+        exclude = str(Path(self.exclude).absolute()) if isinstance(self.exclude, str | PathLike) else excluded
+        values = vars(self) | {"columns": dict(self.columns), "exclude": exclude}
+        return {name: value for name, value in values.items() if value}

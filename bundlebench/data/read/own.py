@@ -9,13 +9,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from bundlebench.data.numbering import SPLITS
 from bundlebench.data.read.catalogue import one_row_each, with_order_content
 from bundlebench.data.read.features import read_features
 from bundlebench.data.read.links import all_ids, check_links, loose
 from bundlebench.data.read.options import ReadOptions
 from bundlebench.data.read.purchases import keep_purchases
-from bundlebench.data.read.schemas import TABLES
+from bundlebench.data.read.schemas import SPLITS, TABLES
 from bundlebench.data.read.tables import Source, Table, counted, examples, open_table
 from bundlebench.data.read.times import DAY, read_times
 from bundlebench.errors import DataError, UsageError, unknown

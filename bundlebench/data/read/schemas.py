@@ -2,6 +2,8 @@
 
 from bundlebench.data.read.headers import Schema
 
+ROLES = ("user", "bundle", "item")
+SPLITS = ("train", "valid", "test")
 USER = ("customer number", "customer no", "customer", "member number", "member")
 ITEM = ("sku", "stock code", "item code", "product code", "variant sku", "product", "article")
 ITEM_NAME = ("item name", "product name", "product title", "item description")

@@ -20,7 +20,7 @@ MOST_FINAL_VALID = {"pairs": 10_000, "bundles": 2_500}
 
 
 @dataclass(frozen=True, eq=False)
-class Sides:
+class SplitAssignment:
     """For each fold, the side of every user-bundle pair (recommendation) or bundle (construction)."""
 
     folds: tuple[Array, ...]
@@ -49,16 +49,18 @@ def _deal(groups: Array, shares: tuple[float, ...], times: Array | None = None) 
     return np.asarray(parts[groups])
 
 
-def _final(groups: Array, unit: str, times: Array | None = None) -> Sides:
+def _final(groups: Array, unit: str, times: Array | None = None) -> SplitAssignment:
     share = min(FINAL_VALID_SHARE, MOST_FINAL_VALID[unit] / len(groups))
-    return Sides((_deal(groups, (1 - share, share), times),), "seeded" if times is None else "by time")
+    return SplitAssignment(
+        (_deal(groups, (1 - share, share), times),), "seeded" if times is None else "by time"
+    )
 
 
-def _as_given(sides: Array, unit: str) -> Sides:
+def _as_given(sides: Array, unit: str) -> SplitAssignment:
     if VALID in sides or np.sum(sides == TRAIN) < 2:
-        return Sides((sides,), "as given")
+        return SplitAssignment((sides,), "as given")
     sides[sides == TRAIN] = _deal(np.arange(np.sum(sides == TRAIN)), (0.9, 0.1))
-    return Sides((sides,), f"as given, with a seeded tenth of the training {unit} for validation")
+    return SplitAssignment((sides,), f"as given, with a seeded tenth of the training {unit} for validation")
 
 
 def has_owners(data: Numbered) -> bool:
@@ -70,13 +72,15 @@ def pair_times(data: Numbered) -> Array | None:
     return data.purchases["timestamp"].to_numpy() if "timestamp" in data.purchases else None
 
 
-def pair_sides(data: Numbered, final: bool) -> Sides:
+def pair_sides(data: Numbered, final: bool) -> SplitAssignment:
     pairs, times = np.arange(len(data.purchases)), pair_times(data)
     if final:
         return _final(pairs, "pairs", times)
     if "split" in data.purchases:
         return _as_given(data.purchases["split"].to_numpy(copy=True), "pairs")
-    return Sides((_deal(pairs, SHARES, times),), "70/10/20, seeded" if times is None else "70/10/20 by time")
+    return SplitAssignment(
+        (_deal(pairs, SHARES, times),), "70/10/20, seeded" if times is None else "70/10/20 by time"
+    )
 
 
 def copies(bundle_item: Matrix) -> Array:
@@ -116,21 +120,21 @@ def _groups(data: Numbered, cuttable: Array) -> tuple[Array, str]:
     return groups, "bundle"
 
 
-def _held_sides(data: Numbered, cuttable: Array, final: bool, may_fold: bool) -> Sides:
+def _held_sides(data: Numbered, cuttable: Array, final: bool, may_fold: bool) -> SplitAssignment:
     groups, rule = _groups(data, cuttable)
     times = None if (ordered := order_times(data)) is None else ordered[cuttable]
     if final:
         return _final(groups, "bundles", times)
     if times is not None:
-        return Sides((_deal(groups, SHARES, times),), "70/10/20 by time")
+        return SplitAssignment((_deal(groups, SHARES, times),), "70/10/20 by time")
     if not may_fold or len(cuttable) >= FOLDS_BELOW or groups.max() < FOLDS:
-        return Sides((_deal(groups, SHARES),), f"70/10/20 by {rule}, seeded")
+        return SplitAssignment((_deal(groups, SHARES),), f"70/10/20 by {rule}, seeded")
     parts = _deal(groups, (*[0.9 / FOLDS] * FOLDS, 0.1))
     folds = (np.select([parts == FOLDS, parts == fold], [VALID, TEST], TRAIN) for fold in range(FOLDS))
-    return Sides(tuple(folds), f"five folds by {rule}, seeded, with one validation set")
+    return SplitAssignment(tuple(folds), f"five folds by {rule}, seeded, with one validation set")
 
 
-def bundle_sides(data: Numbered, final: bool, may_fold: bool) -> Sides:
+def bundle_sides(data: Numbered, final: bool, may_fold: bool) -> SplitAssignment:
     sizes = row_counts(data.whole.bundle_item)
     base = np.where(sizes > 0, TRAIN, LEFT_OUT)
     if "split" in data.members and not final:
@@ -138,11 +142,11 @@ def bundle_sides(data: Numbered, final: bool, may_fold: bool) -> Sides:
         return _as_given(base, "bundles")
     cuttable = np.flatnonzero(sizes > 1)
     if not len(cuttable):
-        return Sides((base,), "none")
+        return SplitAssignment((base,), "none")
     held = _held_sides(data, cuttable, final, may_fold)
     folds = np.tile(base, (len(held.folds), 1))
     folds[:, cuttable] = held.folds
-    return Sides(tuple(folds), held.rule)
+    return SplitAssignment(tuple(folds), held.rule)
 
 
 def period_end(times: Array | None, sides: Array) -> int | None:

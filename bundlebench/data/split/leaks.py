@@ -228,8 +228,8 @@ class Restatement:
     def pairs(self, whole: View, held: Array) -> Matrix:
         """The user-item pairs that restate these bundles."""
         contents = whole.bundle_item[held]
-        tellers = whole.user_bundle[:, held] * self.by_buyers
+        restaters = whole.user_bundle[:, held] * self.by_buyers
         if self.least:
             long = keep_entries(contents, np.repeat(row_counts(contents) >= self.least, row_counts(contents)))
-            tellers = tellers + holders(long, whole.user_item).T
-        return ones(tellers @ contents)
+            restaters = restaters + holders(long, whole.user_item).T
+        return ones(restaters @ contents)

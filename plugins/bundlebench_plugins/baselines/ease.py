@@ -8,8 +8,9 @@ from torch import Tensor
 
 from bundlebench.interfaces import Options, Queries, Scorer, View
 from bundlebench.nn import Sparse
-from bundlebench_plugins.baselines.chosen import ChosenOnValidation
-from bundlebench_plugins.option_types import Some
+from bundlebench_plugins.baselines.validated import PickedOnValidation
+from bundlebench_plugins.papers import cited
+from bundlebench_plugins.shared.option_types import Some
 
 MOST_CANDIDATES = {"recommendation": 25_800, "construction": 5_000}
 """The inverse takes cubic time, and 8 GB at the first of these."""
@@ -21,11 +22,12 @@ class EASEOptions(Options):
     """λ. Validation picks one."""
 
 
-class EASE(ChosenOnValidation):
+@cited
+class EASE(PickedOnValidation):
     """A ridge regression of each bundle, or each item, on all the others, in closed form."""
 
     name, revision = "ease", 1
-    paper = "Steck, Embarrassingly Shallow Autoencoders for Sparse Data, WWW 2019"
+    reads = ()
     scores_new = ("users",)
     options: EASEOptions
 

@@ -8,9 +8,9 @@ from scipy.sparse import hstack
 
 from bundlebench.interfaces import Options, Queries, Scorer, View, row_counts
 from bundlebench.nn import Sparse
-from bundlebench_plugins.baselines.chosen import ChosenOnValidation
-from bundlebench_plugins.option_types import Share, Some
-from bundlebench_plugins.similarity import Cosine, unit_rows
+from bundlebench_plugins.baselines.validated import PickedOnValidation
+from bundlebench_plugins.shared.option_types import Share, Some
+from bundlebench_plugins.shared.similarity import Cosine, unit_rows
 
 
 class KNNOptions(Options):
@@ -20,10 +20,11 @@ class KNNOptions(Options):
     """For recommendation, what the similarity of users is raised to. Validation picks one."""
 
 
-class KNN(ChosenOnValidation):
+class KNN(PickedOnValidation):
     """Cosine neighbours over bundles and feedback: similar users' bundles, or the query's similar items."""
 
     name, revision = "knn", 2
+    reads = ()
     scores_new = ("users",)
     options: KNNOptions
 

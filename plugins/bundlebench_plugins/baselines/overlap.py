@@ -3,13 +3,14 @@ from typing import Any
 import numpy as np
 
 from bundlebench.interfaces import Backbone, Scorer, View, row_counts
-from bundlebench_plugins.similarity import Cosine
+from bundlebench_plugins.shared.similarity import Cosine
 
 
 class Overlap(Backbone):
     """The share of a bundle's items that are in the user's history. It exposes feedback that leaks."""
 
     name, revision = "overlap", 1
+    reads = ()
     tasks = ("recommendation",)
     baseline = deterministic = True
     scores_new = ("users", "bundles")

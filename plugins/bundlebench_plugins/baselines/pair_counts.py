@@ -1,11 +1,12 @@
 from bundlebench.interfaces import Backbone, Scorer, View
-from bundlebench_plugins.similarity import Cosine
+from bundlebench_plugins.shared.similarity import Cosine
 
 
 class PairCounts(Backbone):
     """How many training bundles an item shares with each of the query's items, summed."""
 
     name, revision = "pair-counts", 1
+    reads = ()
     tasks = ("construction",)
     baseline = deterministic = True
 

@@ -1,13 +1,14 @@
 from typing import Any
 
 from bundlebench.interfaces import Backbone, Scorer, View
-from bundlebench_plugins.similarity import Cosine, has_words, tfidf
+from bundlebench_plugins.shared.similarity import Cosine, has_words, tfidf
 
 
 class TFIDF(Backbone):
     """The mean cosine of an item's text with those of the query's items, under sublinear TF-IDF."""
 
     name, revision = "tfidf", 2
+    reads = ("texts",)
     tasks = ("construction",)
     baseline = deterministic = True
 

@@ -8,6 +8,7 @@ class Random(Backbone):
     """Chance level."""
 
     name, revision = "random", 1
+    reads = ()
     baseline = True
 
     def scorer(self, view: View) -> Scorer:
@@ -25,6 +26,7 @@ class Popularity(Backbone):
     """The same list for everyone: bundles by their training users, or items by their training bundles."""
 
     name, revision = "popularity", 1
+    reads = ()
     baseline = deterministic = True
 
     def scorer(self, view: View) -> Scorer:

@@ -3,18 +3,20 @@ from torch import Tensor, nn
 
 from bundlebench.interfaces import Sets, View
 from bundlebench.nn import by_size, linear, take
-from bundlebench_plugins.construction.scaled import ScaledOptions, ScaledTowers
-from bundlebench_plugins.sources import diet_tables
+from bundlebench_plugins.construction.parts.base import CONTENT, TwoTowers
+from bundlebench_plugins.construction.parts.tower import TowerOptions
+from bundlebench_plugins.papers import cited
 
 
-class BiLSTM(ScaledTowers):
+@cited
+class BiLSTM(TwoTowers):
     """A bundle is what a two-layer bidirectional LSTM gives at its last item, in the order of their ids."""
 
     name, revision = "bilstm", 1
-    paper = "Han et al., 2017, as adapted to bundles for CLHE"
-    published = diet_tables((0.3141, 0.1972), (0.0121, 0.0055))
+    reads = CONTENT
+    content_scale = 16
 
-    def __init__(self, options: ScaledOptions, view: View) -> None:
+    def __init__(self, options: TowerOptions, view: View) -> None:
         super().__init__(options, view)
         width = options.width
         # One LSTM for each layer and direction: packed sequences would take a far slower kernel.

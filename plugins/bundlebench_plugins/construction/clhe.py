@@ -16,10 +16,10 @@ from bundlebench.nn import (
     self_attention,
     take,
 )
-from bundlebench_plugins.construction.base import DEMO, Side, TwoTowers
+from bundlebench_plugins.construction.parts.base import CONTENT, DEMO, Side, TwoTowers
 from bundlebench_plugins.construction.transformer import Transformer, TransformerOptions
-from bundlebench_plugins.option_types import DropRate, Share
-from bundlebench_plugins.sources import diet_tables, second_hand
+from bundlebench_plugins.papers import cited
+from bundlebench_plugins.shared.option_types import DropRate, Share
 
 
 class CLHEOptions(TransformerOptions):
@@ -61,11 +61,12 @@ class Fusion(nn.Module):
         return (weights[..., None] * views).sum(1)
 
 
+@cited
 class CLHE(Transformer):
     """Attention over each item's views and then over the bundle, with a contrastive loss at both levels."""
 
     name, revision = "clhe", 1
-    paper = "Ma et al., Leveraging Multimodal Features and Item-level User Feedback, WSDM 2024"
+    reads = CONTENT
     options: CLHEOptions
     presets = {
         "demo": DEMO,
@@ -98,12 +99,6 @@ class CLHE(Transformer):
         "item_temperature": Range(0.05, 1, log=True),
         "bundle_temperature": Range(0.01, 1, log=True),
     }
-    published = (
-        *diet_tables((0.3811, 0.2776), (0.0661, 0.0392)),
-        *second_hand(
-            "CLHE", {"pog": (0.0284, 0.0193), "spotify": (0.1081, 0.1806), "spotify-sparse": (0.0980, 0.1212)}
-        ),
-    )
 
     def __init__(self, options: CLHEOptions, view: View) -> None:
         super().__init__(options, view)
@@ -122,7 +117,7 @@ class CLHE(Transformer):
         return views, real
 
     def item_vectors(self, side: Side, items: Tensor | None = None) -> Tensor:
-        return self.fusions[side](*self.stacked_views(side, items))  # type: ignore[no-any-return]
+        return self.scaled(self.fusions[side](*self.stacked_views(side, items)))
 
     def augmented(self, views: Tensor, real: Tensor, fused: Tensor) -> Tensor:
         kind, rate = self.options.item_augmentation, self.options.dropout
@@ -150,7 +145,7 @@ class CLHE(Transformer):
         # One pass of the query tower serves all three terms.
         ids = Distinct.of(torch.cat([whole.members, part.members], 1)).ids
         views, real = self.stacked_views("query", ids)
-        items = self.fusions["query"](views, real)
+        items = self.scaled(self.fusions["query"](views, real))
         bundles, parts = (
             self.pool(items, Sets(places(ids, sets.members), sets.real)) for sets in (whole, part)
         )

@@ -2,22 +2,22 @@ from torch import Tensor
 
 from bundlebench.interfaces import Sets, View
 from bundlebench.nn import Sparse, inverse_power
-from bundlebench_plugins.construction.base import Side, TwoTowers, summed
-from bundlebench_plugins.construction.tower import TowerOptions
-from bundlebench_plugins.sources import diet_tables
+from bundlebench_plugins.construction.parts.base import CONTENT, Side, TwoTowers, summed
+from bundlebench_plugins.construction.parts.tower import TowerOptions
+from bundlebench_plugins.papers import cited
 
 
+@cited
 class Hypergraph(TwoTowers):
     """A query's items first gather from the items that they share a training bundle with."""
 
     name, revision = "hypergraph", 1
-    paper = "Yu et al., 2022, as adapted to bundles for CLHE"
-    published = diet_tables((0.2695, 0.1815), (0.0551, 0.0238))
+    reads = CONTENT
 
     def __init__(self, options: TowerOptions, view: View) -> None:
         super().__init__(options, view)
         # Â = Δ^−½ XᵀX Δ^−½ is applied as its two factors, and never formed.
-        x = Sparse.of(view.graph, "bundle_item")
+        x = Sparse(view.bundle_item)
         self.factor = x.T.scaled(inverse_power(x.matrix.T @ x.row_sums, 0.5))
 
     def item_vectors(self, side: Side, items: Tensor | None = None) -> Tensor:

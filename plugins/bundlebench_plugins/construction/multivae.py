@@ -3,24 +3,25 @@ from pydantic import NonNegativeFloat
 from torch import Tensor
 
 from bundlebench.interfaces import Bundles, Sets
-from bundlebench_plugins.construction.base import Side, averaged
-from bundlebench_plugins.construction.scaled import ScaledOptions, ScaledTowers
-from bundlebench_plugins.sources import diet_tables
+from bundlebench_plugins.construction.parts.base import CONTENT, Side, TwoTowers, averaged
+from bundlebench_plugins.construction.parts.tower import TowerOptions
+from bundlebench_plugins.papers import cited
 
 
-class MultiVAEOptions(ScaledOptions):
+class MultiVAEOptions(TowerOptions):
     kl_weight: NonNegativeFloat = 0
     """κ."""
 
 
-class MultiVAE(ScaledTowers):
+@cited
+class MultiVAE(TwoTowers):
     """A bundle is a Gaussian, whose mean and log-variance are the mean of its items'."""
 
     name, revision = "multivae", 1
-    paper = "Liang et al., 2018, as adapted to bundles for CLHE"
+    reads = CONTENT
+    content_scale = 16
     options: MultiVAEOptions
-    space = {**ScaledTowers.space, "kl_weight": [0, 0.01, 0.1, 0.2]}
-    published = diet_tables((0.3076, 0.1891), (0.0570, 0.0285))
+    space = {**TwoTowers.space, "kl_weight": [0, 0.01, 0.1, 0.2]}
     query_widths = 2
 
     def tap_content(self, side: Side, content: Tensor, items: Tensor | None) -> Tensor:

@@ -2,10 +2,10 @@ from pydantic import PositiveInt
 from torch import Tensor
 
 from bundlebench.interfaces import Sets, View
-from bundlebench_plugins.construction.base import TwoTowers
-from bundlebench_plugins.construction.pool import Pool
-from bundlebench_plugins.construction.tower import TowerOptions
-from bundlebench_plugins.sources import diet_tables
+from bundlebench_plugins.construction.parts.base import CONTENT, TwoTowers
+from bundlebench_plugins.construction.parts.pool import Pool
+from bundlebench_plugins.construction.parts.tower import TowerOptions
+from bundlebench_plugins.papers import cited
 
 
 class TransformerOptions(TowerOptions):
@@ -13,13 +13,13 @@ class TransformerOptions(TowerOptions):
     """Layers of attention over a bundle's items."""
 
 
+@cited
 class Transformer(TwoTowers):
     """A bundle is the mean of its items after self-attention."""
 
     name, revision = "transformer", 1
-    paper = "Wei et al., 2023, as adapted to construction for CLHE"
+    reads = CONTENT
     options: TransformerOptions
-    published = diet_tables((0.3035, 0.1846), (0.0460, 0.0262))
 
     def __init__(self, options: TransformerOptions, view: View) -> None:
         super().__init__(options, view)

@@ -6,6 +6,7 @@ from bundlebench.interfaces import Dataset, hookimpl
 def _as_published(dataset: type[Dataset]) -> type[Dataset]:
     summary = f"{dataset.name} as published, leaks included. It runs only when named."
     attributes = {"name": f"{dataset.name}-published", "sealed": False, "__doc__": summary}
+    attributes |= {"files_of": dataset.name, "presets_of": dataset.name}
     return type(f"{dataset.__name__}Published", (dataset,), {**attributes, "__module__": __name__})
 
 

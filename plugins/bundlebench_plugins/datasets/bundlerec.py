@@ -22,7 +22,6 @@ def _category(paths: str) -> str:
 
 
 class BundleRec(PublicDataset):
-    revision = 1
     tasks = ("construction",)
     paper = (
         "Sun, Yang, Feng, Fang, Qu, Ong. Revisiting Bundle Recommendation: Datasets, Tasks, Challenges and "

@@ -10,7 +10,6 @@ SOURCE = "https://huggingface.co/datasets/xhLiu/BundleConstruction/resolve/81b05
 
 
 class ClheDataset(PublicDataset):
-    revision = 1
     tasks = ("construction",)
     files = dict.fromkeys(
         [

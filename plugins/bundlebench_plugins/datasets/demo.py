@@ -45,8 +45,7 @@ class Demo(Dataset):
     """A small synthetic shop with themes and long-tailed popularity. It needs no network."""
 
     name = "demo"
-    revision = 1
-    synthetic = True
+    synthetic = default = True
     source = "generated from a fixed seed"
     licence = "MIT"
 

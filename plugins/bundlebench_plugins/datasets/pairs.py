@@ -15,8 +15,6 @@ MEALREC = github("WUT-IDEA/MealRecPlus", "8bd7d7d7effb505be4a7d2074b28abad802fe0
 
 
 class PairDataset(PublicDataset):
-    revision = 1
-
     def read(self, paths: Mapping[str, Path]) -> Tables:
         return read_pair_layout(paths)
 

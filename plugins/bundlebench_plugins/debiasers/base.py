@@ -8,7 +8,6 @@ from bundlebench.interfaces import Enhancer, View, column_counts
 
 
 class Debiaser(Enhancer):
-    paper = "Xv et al., Neutralizing Popularity Bias in Recommendation Models, SIGIR 2022"
     tasks = ("construction",)
     needs = ("candidates",)
     popularity: Tensor

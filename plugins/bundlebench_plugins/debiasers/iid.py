@@ -5,7 +5,7 @@ from torch import Tensor
 from bundlebench.interfaces import Bundles, Options
 from bundlebench.nn import normalise, take
 from bundlebench_plugins.debiasers.base import Debiaser
-from bundlebench_plugins.sources import diet_tables
+from bundlebench_plugins.papers import cited
 
 
 class IIDOptions(Options):
@@ -16,13 +16,14 @@ class IIDOptions(Options):
     """The weight of the squared correlation with popularity."""
 
 
+@cited
 class IID(Debiaser):
     """Makes the candidate matrix's columns orthogonal, and uncorrelated with popularity."""
 
     name, revision = "iid", 1
+    reads = ()
     options: IIDOptions
     space = {"gamma": [0.004, 0.1, 1, 10]}
-    published = diet_tables((0.3820, 0.2704), (0.0707, 0.0417), backbone="clhe")
 
     def tap(self, name: str, values: Tensor, ids: Tensor | None) -> Tensor:
         self.passed = values, ids

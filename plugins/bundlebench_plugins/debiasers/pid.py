@@ -6,8 +6,8 @@ from torch import Tensor
 from bundlebench.interfaces import Bundles, Options, Range, View
 from bundlebench.nn import adam, linear, places, take
 from bundlebench_plugins.debiasers.base import Debiaser
-from bundlebench_plugins.option_types import DropRate
-from bundlebench_plugins.sources import diet_tables
+from bundlebench_plugins.papers import cited
+from bundlebench_plugins.shared.option_types import DropRate
 
 
 class PIDOptions(Options):
@@ -15,13 +15,14 @@ class PIDOptions(Options):
     """The share of the loss that goes to defeating the probe."""
 
 
+@cited
 class PID(Debiaser):
     """Gives popularity its own coordinate, drives it out of the others, and zeroes it at test time."""
 
     name, revision = "pid", 1
+    reads = ()
     options: PIDOptions
     space = {"weight": Range(0.0, 0.5)}
-    published = diet_tables((0.3815, 0.2754), (0.0691, 0.0419), backbone="clhe")
 
     def __init__(self, options: PIDOptions, view: View, widths: Mapping[str, int]) -> None:
         super().__init__(options, view, widths)

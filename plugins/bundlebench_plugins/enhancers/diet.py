@@ -6,7 +6,18 @@ from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 from torch.nn.functional import kl_div
 
-from bundlebench.interfaces import Backbone, Bundles, Context, Enhancer, Options, Queries, Scorer, Sets, View
+from bundlebench.interfaces import (
+    Backbone,
+    Bundles,
+    Context,
+    Enhancer,
+    Options,
+    Plugin,
+    Queries,
+    Scorer,
+    Sets,
+    View,
+)
 from bundlebench.nn import (
     LONGEST_INPUT,
     NeuralBackbone,
@@ -19,15 +30,15 @@ from bundlebench.nn import (
     table,
     take,
 )
-from bundlebench_plugins.construction.pool import Pool
-from bundlebench_plugins.sources import DIET, diet_tables
+from bundlebench_plugins.construction.parts.pool import Pool
+from bundlebench_plugins.papers import cited
 
 
 class Teacher(NeuralBackbone):
     """DieT's teacher: one free vector for each item, learnt from the bundles alone."""
 
     name, revision = "diet-teacher", 1
-    paper = DIET
+    reads = ()
     tasks = ("construction",)
     on_request = True
 
@@ -73,22 +84,26 @@ class DieTOptions(Options):
     """How feature distillation compares the two bundle vectors."""
 
 
+@cited
 class DieT(Enhancer):
     """Distils a popularity-free teacher into the backbone's content vectors, to promote long-tail items."""
 
     name, revision = "diet", 1
-    paper = DIET
+    reads = ()
     tasks = ("construction",)
     needs = ("query_content", "candidate_content")
     options: DieTOptions
     space = {"weight": [0.5, 1, 1.5, 2], "temperature": [1, 2, 3]}
-    published = diet_tables((0.3842, 0.2779), (0.0773, 0.0430), backbone="clhe")
 
     def __init__(self, options: DieTOptions, view: View, widths: Mapping[str, int]) -> None:
         super().__init__(options, view, widths)
         self.width = widths["query_content"]
         self.pool = Pool(self.width)
         self.passed: dict[str, tuple[Tensor, Tensor | None]] = {}
+
+    @classmethod
+    def uses(cls, options: DieTOptions, view: View) -> list[type[Plugin]]:
+        return [Teacher]
 
     def prepare(self, backbone: Backbone, context: Context) -> None:
         shared = backbone.options.model_dump(include=set(TrainingOptions.model_fields))

@@ -8,18 +8,9 @@ from torch.nn.functional import mse_loss
 
 from bundlebench.interfaces import Enhancer, Options, Pairs, Range, View
 from bundlebench.nn import adam, places, take
-from bundlebench_plugins.diffusion import Denoiser, NoiseSchedule
-from bundlebench_plugins.option_types import Share
-from bundlebench_plugins.sources import RDIFFBR, rdiffbr_table
-
-TABLE_2 = {
-    "bgcn": ((0.2178, 0.1278), (0.2391, 0.1415), (0.2453, 0.1466), (0.2470, 0.1423), (0.2407, 0.1396)),
-    "midgn": ((0.2498, 0.1441), (0.2621, 0.1498), (0.2645, 0.1515), (0.2652, 0.1517), (0.2643, 0.1516)),
-    "hypermbr": ((0.1789, 0.1109), (0.2229, 0.1327), (0.2669, 0.1594), (0.2280, 0.1347), (0.2128, 0.1275)),
-    "crosscbr": ((0.2744, 0.1640), (0.2814, 0.1659), (0.2827, 0.1663), (0.2816, 0.1664), (0.2816, 0.1662)),
-    "multicbr": ((0.2831, 0.1674), (0.2840, 0.1677), (0.2824, 0.1673), (0.2825, 0.1669), (0.2842, 0.1675)),
-    "bundlegt": ((0.2829, 0.1653), (0.2927, 0.1708), (0.2922, 0.1707), (0.2939, 0.1712), (0.2903, 0.1702)),
-}
+from bundlebench_plugins.papers import cited
+from bundlebench_plugins.shared.diffusion import Denoiser, NoiseSchedule
+from bundlebench_plugins.shared.option_types import Share
 
 
 class RDiffBROptions(Options):
@@ -52,11 +43,12 @@ class RDiffBROptions(Options):
         return self
 
 
+@cited
 class RDiffBR(Enhancer):
     """Denoises item-level bundle vectors by residual diffusion, for bundles whose items change."""
 
     name, revision = "rdiffbr", 1
-    paper = RDIFFBR
+    reads = ()
     tasks = ("recommendation",)
     needs = ("item_level_bundles",)
     control = "shrink"
@@ -69,9 +61,6 @@ class RDiffBR(Enhancer):
         "depth": [1, 2, 4, 8],
         "width": Range(8, 4096, log=True),
     }
-    published = tuple(
-        figure for name, row in TABLE_2.items() for figure in rdiffbr_table(*row, backbone=name)
-    )
 
     def __init__(self, options: RDiffBROptions, view: View, widths: Mapping[str, int]) -> None:
         super().__init__(options, view, widths)

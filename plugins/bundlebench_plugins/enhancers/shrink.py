@@ -1,7 +1,7 @@
 from torch import Tensor
 
 from bundlebench.interfaces import Enhancer, Options, Range
-from bundlebench_plugins.option_types import Share
+from bundlebench_plugins.shared.option_types import Share
 
 
 class ShrinkOptions(Options):
@@ -13,6 +13,7 @@ class Shrink(Enhancer):
     """RDiffBR's control: scales item-level bundle vectors by 1 − δ at test time, and learns nothing."""
 
     name, revision = "shrink", 1
+    reads = ()
     tasks = ("recommendation",)
     needs = ("item_level_bundles",)
     trains = False

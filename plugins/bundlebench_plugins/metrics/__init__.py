@@ -1,11 +1,20 @@
 """Ranking metrics, for both tasks."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
 
 from bundlebench.evaluation import ndcg, recall
-from bundlebench.interfaces import Array, Metric, Ranking, column_counts, hookimpl, keep_entries
+from bundlebench.interfaces import (
+    Array,
+    Metric,
+    Ranking,
+    by_popularity,
+    column_counts,
+    hookimpl,
+    keep_entries,
+)
 
 
 class Recall(Metric):
@@ -66,7 +75,7 @@ class TailShare(Metric):
         view = ranking.view
         by_feedback = view.task == "construction" and view.user_item.nnz
         popularity = column_counts(view.user_item if by_feedback else view.examples)
-        tail = popularity <= np.quantile(popularity, 0.3, method="inverted_cdf")
+        tail = popularity <= popularity[by_popularity(popularity)[math.ceil(0.3 * len(popularity)) - 1]]
         # The appended entry answers for the padding, −1. 0/0 leaves out a query with an empty ranking.
         with np.errstate(invalid="ignore"):
             return np.asarray(np.append(tail, False)[ranking.top].sum(1) / (ranking.top >= 0).sum(1))

@@ -9,8 +9,8 @@ from torch.nn.functional import leaky_relu
 
 from bundlebench.interfaces import Pairs, Range, View
 from bundlebench.nn import ALL, Bipartite, Rows, Sides, Sparse, Stage, dropout, normalise, take_sides
-from bundlebench_plugins.option_types import DropRate
-from bundlebench_plugins.recommendation.base import (
+from bundlebench_plugins.papers import cited
+from bundlebench_plugins.recommendation.parts.base import (
     DEMO,
     SPACE,
     DropCountOptions,
@@ -18,9 +18,9 @@ from bundlebench_plugins.recommendation.base import (
     Vectors,
     relations,
 )
-from bundlebench_plugins.recommendation.overlap_graph import OverlapGraph, penalised_bpr
-from bundlebench_plugins.recommendation.samplers import HardNegatives
-from bundlebench_plugins.sources import rdiffbr_table, second_hand
+from bundlebench_plugins.recommendation.parts.overlap_graph import OverlapGraph, penalised_bpr
+from bundlebench_plugins.recommendation.parts.samplers import HardNegatives
+from bundlebench_plugins.shared.option_types import DropRate
 
 
 class BGCNOptions(DropCountOptions):
@@ -64,22 +64,15 @@ class Convolution(nn.Module):
         ]
 
 
+@cited
 class BGCN(GraphBackbone[Graphs]):
     """Graph convolution at the item level and at the bundle level."""
 
     name, revision = "bgcn", 1
-    paper = "Chang et al., Bundle Recommendation with Graph Convolutional Networks, SIGIR 2020"
+    reads = ()
     options: BGCNOptions
     presets = {"demo": DEMO | {"width": 16}}
     space = {**SPACE, "dropout": Range(0.0, 0.5), "penalty": Range(1e-8, 1e-3, log=True)}
-    published = (
-        *second_hand("BGCN", {"youshu": (0.2347, 0.1345), "netease": (0.0491, 0.0258)}),
-        *second_hand("CrossCBR", {"ifashion": (0.0733, 0.0531)}),
-        *second_hand("MealRec+", {"mealrec-h-published": (0.2083, 0.1263)}),
-        *rdiffbr_table(
-            (0.1897, 0.1047), (0.2254, 0.1278), (0.2367, 0.1380), (0.2214, 0.1247), (0.2138, 0.1204)
-        ),
-    )
 
     def __init__(self, options: BGCNOptions, view: View) -> None:
         super().__init__(options, view)

@@ -18,9 +18,9 @@ from bundlebench.nn import (
     pair_scores,
     take,
 )
-from bundlebench_plugins.option_types import Share
-from bundlebench_plugins.recommendation.base import DEMO, SPACE, GraphBackbone, Vectors, relations
-from bundlebench_plugins.sources import rdiffbr_table, second_hand
+from bundlebench_plugins.papers import cited
+from bundlebench_plugins.recommendation.parts.base import DEMO, SPACE, GraphBackbone, Vectors, relations
+from bundlebench_plugins.shared.option_types import Share
 
 FEEDBACK_LAYERS = 4
 
@@ -62,11 +62,12 @@ class Attention(nn.Module):
         return lists(nodes @ (self.query @ self.key.T / len(self.key) ** 0.5), nodes)
 
 
+@cited
 class BundleGT(GraphBackbone[Graphs]):
     """A hierarchy of graph transformers, from items to bundles to users."""
 
     name, revision = "bundlegt", 1
-    paper = "Wei et al., Strategy-aware Bundle Recommender System, SIGIR 2023"
+    reads = ()
     options: BundleGTOptions
     drops_last_batch = True
     presets = {
@@ -88,15 +89,6 @@ class BundleGT(GraphBackbone[Graphs]):
         "attention_share": Range(0.0, 1.0),
         "penalty": Range(1e-7, 1e-4, log=True),
     }
-    published = (
-        *second_hand(
-            "BundleGT",
-            {"youshu": (0.2905, 0.1737), "netease": (0.0903, 0.0478), "ifashion": (0.1263, 0.0969)},
-        ),
-        *rdiffbr_table(
-            (0.2687, 0.1590), (0.2872, 0.1683), (0.2877, 0.1694), (0.2873, 0.1697), (0.2837, 0.1679)
-        ),
-    )
 
     def __init__(self, options: BundleGTOptions, view: View) -> None:
         super().__init__(options, view, uniform=True)

@@ -19,9 +19,9 @@ from bundlebench.nn import (
     pair_scores,
     take,
 )
-from bundlebench_plugins.option_types import DropRate
-from bundlebench_plugins.recommendation.base import DEMO, SPACE, GraphBackbone, Vectors, relations
-from bundlebench_plugins.sources import rdiffbr_table, second_hand
+from bundlebench_plugins.papers import cited
+from bundlebench_plugins.recommendation.parts.base import DEMO, SPACE, GraphBackbone, Vectors, relations
+from bundlebench_plugins.shared.option_types import DropRate
 
 
 class CrossCBROptions(TrainingOptions):
@@ -40,11 +40,12 @@ class Graphs(NamedTuple):
     mean_of_items: Sparse
 
 
+@cited
 class CrossCBR(GraphBackbone[Graphs]):
     """An item view and a bundle view, each a LightGCN, aligned by a contrastive loss."""
 
     name, revision = "crosscbr", 1
-    paper = "Ma et al., CrossCBR, KDD 2022 (arXiv 2206.00242)"
+    reads = ()
     options: CrossCBROptions
     drops_last_batch = True
     presets = {
@@ -73,16 +74,6 @@ class CrossCBR(GraphBackbone[Graphs]):
         "contrast_weight": Range(0.01, 1, log=True),
         "temperature": Range(0.1, 0.5),
     }
-    published = (
-        *second_hand(
-            "CrossCBR",
-            {"youshu": (0.2813, 0.1668), "netease": (0.0842, 0.0457), "ifashion": (0.1173, 0.0895)},
-        ),
-        *second_hand("MealRec+", {"mealrec-h-published": (0.3753, 0.2588)}),
-        *rdiffbr_table(
-            (0.2677, 0.1584), (0.2763, 0.1626), (0.2776, 0.1640), (0.2788, 0.1649), (0.2800, 0.1656)
-        ),
-    )
 
     def __init__(self, options: CrossCBROptions, view: View) -> None:
         super().__init__(options, view)

@@ -8,11 +8,11 @@ from torch.nn.functional import mse_loss
 
 from bundlebench.interfaces import Pairs, Range, View, binary_matrix, row_counts
 from bundlebench.nn import ALL, Bipartite, Rows, Sparse, Step, adam, bpr, dropout, info_nce, pair_scores, take
-from bundlebench_plugins.diffusion import Denoiser, NoiseSchedule
-from bundlebench_plugins.option_types import Share
-from bundlebench_plugins.recommendation.base import DEMO, SPACE, Vectors
-from bundlebench_plugins.recommendation.three_views import Graphs, Three, ThreeViewOptions, ThreeViews
-from bundlebench_plugins.sources import second_hand
+from bundlebench_plugins.papers import cited
+from bundlebench_plugins.recommendation.parts.base import DEMO, SPACE, Vectors
+from bundlebench_plugins.recommendation.parts.three_views import Graphs, Three, ThreeViewOptions, ThreeViews
+from bundlebench_plugins.shared.diffusion import Denoiser, NoiseSchedule
+from bundlebench_plugins.shared.option_types import Share
 
 DENOISER_BATCH = 2048
 
@@ -40,14 +40,24 @@ class DCBROptions(ThreeViewOptions):
     """λ₀: ties the denoised interactions to the embeddings."""
 
 
+@cited
 class DCBR(ThreeViews):
     """MultiCBR's views, contrasted with a user-bundle graph that a diffusion model rebuilds each epoch."""
 
     name, revision = "dcbr", 1
-    paper = "DCBR, as released at github.com/recomall/DCBR"
+    reads = ()
     options: DCBROptions
     presets = {
         "demo": DEMO | {"denoiser_width": 32},
+        "mealrec-l": {
+            "noise": (0.05, 0, 0.1),
+            "user_bundle_layers": (0.6, 0.3, 0.1),
+            "user_item_layers": (0.4, 0.6, 0),
+            "bundle_item_layers": (0.5, 0.4, 0.1),
+            "user_item_share": 0,
+            "within_views": 0.2,
+            "contrast_weight": 0.01,
+        },
         "ifashion": {
             "steps": 140,
             "noise_scale": 0.1,
@@ -70,7 +80,6 @@ class DCBR(ThreeViews):
         "contrast_weight": Range(0.01, 0.5, log=True),
         "temperature": Range(0.05, 0.4),
     }
-    published = second_hand("DCBR", {"ifashion": (0.1633, 0.1370)})
 
     def __init__(self, options: DCBROptions, view: View) -> None:
         super().__init__(options, view)

@@ -20,8 +20,8 @@ from bundlebench.nn import (
     normalise,
     take,
 )
-from bundlebench_plugins.option_types import DropRate
-from bundlebench_plugins.recommendation.base import (
+from bundlebench_plugins.papers import cited
+from bundlebench_plugins.recommendation.parts.base import (
     DEMO,
     SPACE,
     DropCountOptions,
@@ -29,8 +29,8 @@ from bundlebench_plugins.recommendation.base import (
     Vectors,
     relations,
 )
-from bundlebench_plugins.recommendation.samplers import DistinctNegatives
-from bundlebench_plugins.sources import rdiffbr_table, second_hand
+from bundlebench_plugins.recommendation.parts.samplers import DistinctNegatives
+from bundlebench_plugins.shared.option_types import DropRate
 
 CURVATURES = 1.0, 0.5
 """K of the item view and of the bundle view."""
@@ -86,20 +86,15 @@ class Convolution(nn.Module):
         return sides
 
 
+@cited
 class HyperMBR(GraphBackbone[Graphs]):
     """Two views in hyperbolic space, which teach each other their distances."""
 
     name, revision = "hypermbr", 1
-    paper = "HyperMBR, as released at github.com/WUT-IDEA/bundle-recommendation-survey"
+    reads = ()
     options: HyperMBROptions
     presets = {"demo": DEMO | {"negatives": 16}}
     space = {**SPACE, "dropout": Range(0.0, 0.5), "margin": Range(0.1, 4.0)}
-    published = (
-        *second_hand("MealRec+", {"mealrec-h-published": (0.3144, 0.2153)}),
-        *rdiffbr_table(
-            (0.1464, 0.0953), (0.2126, 0.1290), (0.2649, 0.1581), (0.2167, 0.1285), (0.1897, 0.1162)
-        ),
-    )
 
     def __init__(self, options: HyperMBROptions, view: View) -> None:
         super().__init__(options, view)

@@ -7,9 +7,15 @@ from torch import Tensor
 
 from bundlebench.interfaces import Pairs, Range, View
 from bundlebench.nn import ALL, Bipartite, Edges, Rows, Sides, Stage, normalise, table, take, take_sides
-from bundlebench_plugins.recommendation.base import DEMO, DropCountOptions, GraphBackbone, Vectors, relations
-from bundlebench_plugins.recommendation.overlap_graph import OverlapGraph, penalised_bpr
-from bundlebench_plugins.sources import rdiffbr_table, second_hand
+from bundlebench_plugins.papers import cited
+from bundlebench_plugins.recommendation.parts.base import (
+    DEMO,
+    DropCountOptions,
+    GraphBackbone,
+    Vectors,
+    relations,
+)
+from bundlebench_plugins.recommendation.parts.overlap_graph import OverlapGraph, penalised_bpr
 
 INTENTS = 4
 
@@ -35,11 +41,12 @@ class Graphs(NamedTuple):
     user_bundle: OverlapGraph
 
 
+@cited
 class MIDGN(GraphBackbone[Graphs]):
     """Routes each user-item edge among four intents, and joins the two levels in one last hop."""
 
     name, revision = "midgn", 1
-    paper = "Zhao et al., Multi-view Intent Disentangle Graph Networks (arXiv 2202.11425)"
+    reads = ()
     options: MIDGNOptions
     presets = {"demo": DEMO | {"batch_size": 4096, "learning_rate": 0.03, "epochs": 40, "validate_every": 10}}
     space = {
@@ -47,16 +54,6 @@ class MIDGN(GraphBackbone[Graphs]):
         "layers": Range(1, 4),
         "penalty": Range(1e-8, 1e-2, log=True),
     }
-    published = (
-        *second_hand("MIDGN", {"youshu": (0.2682, 0.1527), "netease": (0.0678, 0.0343)}),
-        *second_hand(
-            "MIDGN without the contrast, as released",
-            {"youshu": (0.2588, 0.1471), "netease": (0.0609, 0.0312)},
-        ),
-        *rdiffbr_table(
-            (0.2388, 0.1373), (0.2557, 0.1472), (0.2598, 0.1496), (0.2578, 0.1495), (0.2566, 0.1489)
-        ),
-    )
 
     def __init__(self, options: MIDGNOptions, view: View) -> None:
         super().__init__(options, view)

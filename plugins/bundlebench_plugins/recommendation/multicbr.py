@@ -3,9 +3,9 @@ from torch import Tensor
 
 from bundlebench.interfaces import Pairs, Range
 from bundlebench.nn import ALL, Rows, bpr, info_nce, pair_scores, take
-from bundlebench_plugins.recommendation.base import DEMO, SPACE, Vectors
-from bundlebench_plugins.recommendation.three_views import Graphs, Three, ThreeViewOptions, ThreeViews
-from bundlebench_plugins.sources import rdiffbr_table, second_hand
+from bundlebench_plugins.papers import cited
+from bundlebench_plugins.recommendation.parts.base import DEMO, SPACE, Vectors
+from bundlebench_plugins.recommendation.parts.three_views import Graphs, Three, ThreeViewOptions, ThreeViews
 
 
 class MultiCBROptions(ThreeViewOptions):
@@ -20,11 +20,12 @@ class MultiCBROptions(ThreeViewOptions):
     temperature: PositiveFloat = 0.23
 
 
+@cited
 class MultiCBR(ThreeViews):
     """Three noisy views, fused first and then spread apart by a contrastive loss."""
 
     name, revision = "multicbr", 1
-    paper = "Ma et al., MultiCBR (arXiv 2311.16751)"
+    reads = ()
     options: MultiCBROptions
     presets = {
         "demo": DEMO,
@@ -50,15 +51,6 @@ class MultiCBR(ThreeViews):
         },
     }
     space = {**SPACE, "contrast_weight": Range(0.01, 1, log=True), "temperature": Range(0.1, 0.5)}
-    published = (
-        *second_hand(
-            "MultiCBR",
-            {"youshu": (0.2842, 0.1693), "netease": (0.0907, 0.0494), "ifashion": (0.1500, 0.1203)},
-        ),
-        *rdiffbr_table(
-            (0.2770, 0.1649), (0.2769, 0.1649), (0.2791, 0.1652), (0.2767, 0.1641), (0.2770, 0.1648)
-        ),
-    )
 
     def encode(self, graphs: Graphs, rows: Rows = ALL) -> tuple[Vectors, Vectors]:
         views = (

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from bundlebench.interfaces import Condition, Scenario, Split, View, keep_entries
-from bundlebench_plugins.sources import RDIFFBR
+from bundlebench_plugins.papers import RDIFFBR
 
 
 def with_folds(view: View, folds: Iterable[int]) -> View:
@@ -19,6 +19,7 @@ class Variability(Scenario):
     """Train on half of each bundle's items; test with (5 + ρ) tenths of them, for ρ from −4 to 5."""
 
     name, revision = "variability", 1
+    reads = ()
     paper = RDIFFBR
     tasks = ("recommendation",)
     headline = "rho=0"
@@ -37,6 +38,7 @@ class Replacement(Variability):
     """Train as for variability; test with k of the five training folds swapped for unseen ones."""
 
     name, revision = "replacement", 1
+    reads = ()
     headline = "k=2"
 
     def conditions(self, split: Split) -> list[Condition]:

@@ -18,20 +18,20 @@ from bundlebench.interfaces import (
     Scenario,
     Split,
     View,
+    by_popularity,
     column_counts,
     keep_entries,
     row_counts,
     shuffled_ranks,
 )
-from bundlebench_plugins.option_types import Some
-from bundlebench_plugins.sources import DIET
+from bundlebench_plugins.papers import DIET
+from bundlebench_plugins.shared.option_types import Some
 
 
 def head_and_tail(view: View, ratio: float) -> tuple[Array, Array]:
     """Masks of the items with the most users and the fewest. No count is in both."""
     users = column_counts(view.user_item)
-    # RandomState's stream never changes, so ties fall the same way in every release of NumPy.
-    rank = np.lexsort([np.random.RandomState(0).permutation(view.items), users]).argsort()
+    rank = by_popularity(users).argsort()
     size = int(ratio * view.items + 1e-9)
     tail = rank < size
     return (rank >= view.items - size) & (users > users[tail].max(initial=-1)), tail
@@ -106,6 +106,7 @@ class PopToLT(PopularityScenario):
     """Given a bundle's popular items, find its long-tail ones."""
 
     name, revision = "pop-to-lt", 1
+    reads = ()
     query, target = "popular", "long-tail"
 
 
@@ -113,6 +114,7 @@ class LTToPop(PopularityScenario):
     """Given a bundle's long-tail items, find its popular ones."""
 
     name, revision = "lt-to-pop", 1
+    reads = ()
     query, target = "long-tail", "popular"
 
 
@@ -120,6 +122,7 @@ class PopToPop(PopularityScenario):
     """Given half of a bundle's popular items, find the other half."""
 
     name, revision = "pop-to-pop", 1
+    reads = ()
     query, target = "popular", "popular"
 
 
@@ -127,4 +130,5 @@ class LTToLT(PopularityScenario):
     """Given half of a bundle's long-tail items, find the other half."""
 
     name, revision = "lt-to-lt", 1
+    reads = ()
     query, target = "long-tail", "long-tail"

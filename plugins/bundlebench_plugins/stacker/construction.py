@@ -23,7 +23,7 @@ from bundlebench.interfaces import (
     shuffled_ranks,
 )
 from bundlebench.nn import Sparse, normalise
-from bundlebench_plugins.similarity import (
+from bundlebench_plugins.shared.similarity import (
     Cosine,
     dense_columns,
     has_words,
@@ -32,7 +32,7 @@ from bundlebench_plugins.similarity import (
     tfidf,
     unit_rows,
 )
-from bundlebench_plugins.stacker.shortlist import Lesson, Signals, entries, make_relative
+from bundlebench_plugins.stacker.shortlist import Signals, TrainingLists, entries, make_relative
 
 NEIGHBOURS, MOST_ITEMS_WITH_NEIGHBOURS = 100, 100_000
 CUTS, MOST_LISTS = 4, 8000
@@ -132,7 +132,9 @@ def cut_in_two(bundles: Matrix, ids: Array, random: np.random.Generator) -> Hold
     return Holdout(Queries(ids, keep_entries(cut, ~target)), keep_entries(cut, target))
 
 
-def lessons(view: View, learnt: Mapping[str, Tensor], random: np.random.Generator) -> Iterator[Lesson]:
+def training_lists(
+    view: View, learnt: Mapping[str, Tensor], random: np.random.Generator
+) -> Iterator[TrainingLists]:
     """Training bundles cut in two at random.
 
     Each is kept from what a held-out bundle could not see: its copies, its owner's other bundles, and

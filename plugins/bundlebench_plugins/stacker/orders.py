@@ -12,10 +12,10 @@ from torch import Tensor
 
 from bundlebench.interfaces import Array, Queries, View, keep_entries, row_counts
 from bundlebench.nn import Sparse
-from bundlebench_plugins.similarity import dense_columns
+from bundlebench_plugins.shared.similarity import dense_columns
 from bundlebench_plugins.stacker import construction
 from bundlebench_plugins.stacker.construction import cut_in_two
-from bundlebench_plugins.stacker.shortlist import Lesson, Signals, entries, make_relative
+from bundlebench_plugins.stacker.shortlist import Signals, TrainingLists, entries, make_relative
 
 MEMORIES = 0.2, 0.03
 """The shares of the orders over which an order's weight falls to 1/e."""
@@ -73,7 +73,9 @@ def _only(view: View, kept: Array) -> View:
     return replace(view, user_bundle=owners, user_item=feedback, bundle_item=orders)
 
 
-def lessons(view: View, learnt: Mapping[str, Tensor], random: np.random.Generator) -> Iterator[Lesson]:
+def training_lists(
+    view: View, learnt: Mapping[str, Tensor], random: np.random.Generator
+) -> Iterator[TrainingLists]:
     """As the test is made: new orders from those before them or, without times, some from the others."""
     orders = np.arange(view.bundles)
     if view.by_time:

@@ -20,8 +20,8 @@ from bundlebench.interfaces import (
     shuffled_ranks,
 )
 from bundlebench.nn import Sparse, inverse_power
-from bundlebench_plugins.similarity import dense_columns, unit_rows
-from bundlebench_plugins.stacker.shortlist import Lesson, Signals, entries, make_relative
+from bundlebench_plugins.shared.similarity import dense_columns, unit_rows
+from bundlebench_plugins.stacker.shortlist import Signals, TrainingLists, entries, make_relative
 
 RANK, HISTORY_RANK, BROAD_RANK = 384, 128, 32
 RIDGE, SHARP_RIDGE = 20, 2
@@ -172,7 +172,9 @@ def _unbought(view: View, rest: Matrix) -> Matrix:
     return (unbundled + rest @ z > 0).astype(np.float32).sorted_indices()
 
 
-def lessons(view: View, learnt: Mapping[str, Tensor], random: np.random.Generator) -> Iterator[Lesson]:
+def training_lists(
+    view: View, learnt: Mapping[str, Tensor], random: np.random.Generator
+) -> Iterator[TrainingLists]:
     """Each tenth of the training pairs as labels, with signals that were computed without it."""
     x, folds = view.user_bundle, len(KEPT_ITEMS)
     users = np.repeat(np.arange(view.users), row_counts(x))

@@ -20,7 +20,7 @@ class Signals(NamedTuple):
     """Each with the name of the signal that it belongs to."""
 
 
-Lesson: TypeAlias = tuple[Callable[[Queries], Signals], Holdout]
+TrainingLists: TypeAlias = tuple[Callable[[Queries], Signals], Holdout]
 """Training queries, with signals that do not know their answers."""
 
 

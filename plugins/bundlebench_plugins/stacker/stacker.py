@@ -8,6 +8,7 @@ from torch import Tensor
 
 from bundlebench.interfaces import Array, Backbone, Context, Options, Queries, Range, Scorer, View
 from bundlebench.nn import load_module_state, module_state
+from bundlebench_plugins.papers import cited
 from bundlebench_plugins.stacker import construction, orders, recommendation
 from bundlebench_plugins.stacker.combiner import Combiner
 from bundlebench_plugins.stacker.shortlist import blocks, shortlist
@@ -31,11 +32,12 @@ class StackerOptions(Options):
     """Signals to keep from the combiner, for an ablation. They still shape the shortlist."""
 
 
+@cited
 class Stacker(Backbone):
     """Closed-form similarities make a shortlist, and a tiny network reorders it."""
 
     name, revision = "stacker", 2
-    paper = "BundleBench's own method: see docs/stacker.md"
+    reads = {"recommendation": (), "construction": ("texts", "categories", "text", "media")}
     default, scores_new = True, ("users",)
     options: StackerOptions
     presets = {"demo": {"shortlist": 50}}
@@ -52,7 +54,9 @@ class Stacker(Backbone):
     def fit(self, view: View, context: Context) -> None:
         options, self.learnt = self.options, self.task.learn(view)
         lists = []
-        for source, holdout in self.task.lessons(view, self.learnt, np.random.default_rng(context.seed)):
+        for source, holdout in self.task.training_lists(
+            view, self.learnt, np.random.default_rng(context.seed)
+        ):
             for rows in blocks(len(holdout)):
                 part = holdout[rows]
                 ids, features = shortlist(

@@ -7,7 +7,7 @@ import pandas as pd
 
 from bundlebench.interfaces import Data, Study
 from bundlebench.studies import Cell, Comparison, Lab, Method, Point, Runs, Series
-from bundlebench_plugins.sources import DIET, RDIFFBR
+from bundlebench_plugins.papers import DIET, RDIFFBR
 
 AT_20 = {"recall@20": "R@20", "ndcg@20": "N@20"}
 METRICS = AT_20 | {"recall@40": "R@40", "ndcg@40": "N@40"}
@@ -76,7 +76,7 @@ def relative(each: Comparison | None) -> str:
 
 def queries(runs: Runs) -> str:
     result = runs.conditions[runs.headline]
-    where = f" at {runs.headline}" * (runs.headline != "all")
+    where = "" if runs.headline == "all" else f" at {runs.headline}"
     return f"Empty{where}: {result.empty}." if result.empty else f"{result.queries:,} queries{where}."
 
 
@@ -115,11 +115,18 @@ def curve(
 
 
 def by_condition(runs: Runs, method: Method) -> list[tuple[float, Method, str]]:
-    return [(float(name.partition("=")[2]), method, name) for name in runs.conditions]
+    return [(level, method, name) for name, level in runs.levels.items()]
 
 
-def marked(scores: Sequence[str], underline: bool = False) -> list[Cell]:
-    """The best in bold, and perhaps the second underlined. Where all are equal, none is the best."""
-    ranked = sorted(set(scores) - {ABSENT}, key=float, reverse=True)
-    best, second = ranked[:2] if len(ranked) > 1 else (None, None)
-    return [Cell(text, bold=text == best, underlined=underline and text == second) for text in scores]
+def marked(
+    runs: Runs, methods: Sequence[Method], metric: str, condition: str | None = None, underline: bool = False
+) -> list[Cell]:
+    """The best in bold, and perhaps the second underlined. Where all show as equal, none is the best."""
+    scores = {m: round(score.mean, 4) for m in methods if (score := runs.score(m, metric, condition))}
+    best, second = ranked[:2] if len(ranked := sorted(set(scores.values()), reverse=True)) > 1 else (-1, -1)
+    return [
+        Cell(
+            mean(runs, m, metric, condition), 1, scores.get(m) == best, underline and scores.get(m) == second
+        )
+        for m in methods
+    ]

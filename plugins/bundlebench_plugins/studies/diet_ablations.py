@@ -4,7 +4,7 @@ import pandas as pd
 
 from bundlebench.nn import TrainingOptions
 from bundlebench.studies import Chart, Lab, Method, Panel, Point, Runs, Section, Series
-from bundlebench_plugins.construction.tower import TowerOptions
+from bundlebench_plugins.construction.parts.tower import TowerOptions
 from bundlebench_plugins.enhancers.diet import Teacher
 from bundlebench_plugins.studies.common import (
     DieTStudy,
@@ -43,7 +43,7 @@ def dots(scenarios: Sequence[Runs], places: Sequence[str], series: Mapping[str, 
 class Distillation(DieTStudy):
     """DieT's Table 4: distilling the teacher's logits, its features or both, and the teacher alone."""
 
-    name, revision = "diet-distillation", 1
+    name = "diet-distillation"
 
     def sections(self, lab: Lab) -> Iterator[Section]:
         methods, pairs = [], []
@@ -63,7 +63,7 @@ class Distillation(DieTStudy):
 class Ratios(DieTStudy):
     """DieT's Figure 5: long-tail targets, as the popular and the long-tail shares of the items narrow."""
 
-    name, revision = "diet-ratios", 1
+    name = "diet-ratios"
     scenarios = ("pop-to-lt",)
 
     def sections(self, lab: Lab) -> Iterator[Section]:
@@ -94,14 +94,14 @@ class Ratios(DieTStudy):
                 "Recall@20 on pop-to-lt. The ratio is the share of the items that counts as popular, and as "
                 "long tail. Each ratio has its own queries, and a hollow point has no clear verdict.",
                 pd.DataFrame(rows),
-                *[Chart(panels)] * bool(points),
+                *([Chart(panels)] if points else []),
             )
 
 
 class Modalities(DieTStudy):
     """DieT's Figure 3: a backbone trained without feedback (ui), content (mm) or free item vectors (bi)."""
 
-    name, revision = "diet-modalities", 1
+    name = "diet-modalities"
     enhancer = None
     views = {"w/o ui": "feedback", "w/o mm": "content", "w/o bi": "id"}
 
@@ -139,7 +139,7 @@ class Modalities(DieTStudy):
 class Backbones(DieTStudy):
     """DieT's Figure 6: the enhancer on other backbones than CLHE."""
 
-    name, revision = "diet-backbones", 1
+    name = "diet-backbones"
     backbones = ("transformer", "hypergraph")
 
     def sections(self, lab: Lab) -> Iterator[Section]:

@@ -45,7 +45,7 @@ def over_the_best(runs: Runs, ours: Method, metric: str) -> str:
 class DieTMain(DieTStudy):
     """DieT's Tables 2, 3 and 5: the enhancer against its rivals, on long-tail targets and overall."""
 
-    name, revision = "diet-main", 1
+    name = "diet-main"
     scenarios = TABLE_5
     backbones = ("multidae", "multivae", "bilstm", "hypergraph", "transformer", "clhe")
     against = ("iid", "pid")
@@ -92,7 +92,7 @@ class DieTMain(DieTStudy):
                         [
                             lab.data.name * (metric == "recall@20"),
                             title,
-                            *marked([mean(runs, method, metric) for method in methods], underline=True),
+                            *marked(runs, methods, metric, underline=True),
                             over_the_best(runs, Method(host(lab), enhancer), metric),
                         ]
                         for metric, title in METRICS.items()
@@ -108,7 +108,7 @@ class DieTMain(DieTStudy):
             *pair, scenarios = across_scenarios(lab)
             blocks = [[["Scenario", "Model", *METRICS.values()]]]
             for runs in scenarios:
-                columns = [marked([mean(runs, method, metric) for method in pair]) for metric in METRICS]
+                columns = [marked(runs, pair, metric) for metric in METRICS]
                 blocks.append(
                     [list(row) for row in zip([runs.scenario, ""], map(str, pair), *columns, strict=True)]
                 )

@@ -27,7 +27,7 @@ class ScoresOptions(Options):
 class Scores(DieTStudy):
     """DieT's Figure 2: the probability that a backbone gives to popular and to long-tail targets."""
 
-    name, revision = "diet-scores", 1
+    name = "diet-scores"
     scenarios = ("standard",)
     enhancer = None
     options: ScoresOptions
@@ -79,7 +79,7 @@ class Scores(DieTStudy):
                 f"The targets of all standard test queries that are among the {self.options.ratio:.0%} of "
                 "items with the most users, or the fewest. A probability is the softmax of the scores over "
                 f"a query's candidates, so chance is about {1 / lab.view.items:.2g}.",
-                *[pd.DataFrame(rows), Chart([panel])] * bool(rows),
+                *([pd.DataFrame(rows), Chart([panel])] if rows else []),
             )
 
 
@@ -111,7 +111,7 @@ class CaseOptions(Options):
 class DieTCase(DieTStudy):
     """DieT's Figure 7: how popular the suggestions are when long-tail items are wanted, with examples."""
 
-    name, revision = "diet-case", 1
+    name = "diet-case"
     scenarios = ("pop-to-lt",)
     options: CaseOptions
 
@@ -161,12 +161,15 @@ class DieTCase(DieTStudy):
 
         def named(items: Array) -> str:
             names = [item_name(lab.data, item) for item in items[:LISTED]]
-            return "; ".join(names) + f"; and {len(items) - LISTED} more" * (len(items) > LISTED)
+            return "; ".join(names) + (f"; and {len(items) - LISTED} more" if len(items) > LISTED else "")
 
         lists = [
             pd.DataFrame(
                 {
-                    name: [item_name(lab.data, item) + " ●" * (item in query.targets) for item in answer.top],
+                    name: [
+                        item_name(lab.data, item) + (" ●" if item in query.targets else "")
+                        for item in answer.top
+                    ],
                     "Score": [f"{score:.2f}" for score in answer.scores],
                     "Users": query.users[answer.top],
                 }

@@ -6,7 +6,7 @@ from pydantic import NonNegativeFloat
 
 from bundlebench.interfaces import Options
 from bundlebench.studies import Chart, Lab, Method, Panel, Runs, Section, estimate
-from bundlebench_plugins.option_types import Share, Some
+from bundlebench_plugins.shared.option_types import Share, Some
 from bundlebench_plugins.studies.common import (
     ABSENT,
     AT_20,
@@ -25,7 +25,7 @@ LEVELS = {"rho=-3": rho(-3), "rho=3": rho(3)}
 class Residual(RDiffBRStudy):
     """RDiffBR's Table 3: the model without its residual connection, and two controls."""
 
-    name, revision = "rdiffbr-residual", 1
+    name = "rdiffbr-residual"
     backbones = TABLE_3
     against = ("shrink",)
 
@@ -76,7 +76,7 @@ class SensitivityOptions(Options):
 class Sensitivity(RDiffBRStudy):
     """RDiffBR's Figures 7 and 8: the loss weight λ and the residual weight δ, one at a time."""
 
-    name, revision = "rdiffbr-sensitivity", 1
+    name = "rdiffbr-sensitivity"
     against = ("shrink",)
     options: SensitivityOptions
 
@@ -132,7 +132,7 @@ def _set_ups(runs: Runs, method: Method) -> set[str]:
 class Overhead(RDiffBRStudy):
     """RDiffBR's Table 4: the time of a training epoch, with and without the enhancer."""
 
-    name, revision = "rdiffbr-overhead", 1
+    name = "rdiffbr-overhead"
     backbones = TABLE_3
 
     def sections(self, lab: Lab) -> Iterator[Section]:

@@ -25,7 +25,7 @@ LEVELS = {f"rho={level}": rho(level) for level in range(-4, 5, 2)}
 class RDiffBRMain(RDiffBRStudy):
     """RDiffBR's Table 2 and Figure 4: each backbone with and without the enhancer, as bundles change."""
 
-    name, revision = "rdiffbr-main", 1
+    name = "rdiffbr-main"
     backbones = ("bgcn", "midgn", "hypermbr", "crosscbr", "multicbr", "bundlegt")
     against = ("shrink",)
     any_enhancer = True
@@ -99,7 +99,6 @@ def _short(method: Method) -> str:
 def _block(methods: Sequence[Method], datasets: Sequence[Runs]) -> list[list[Cell | str]]:
     columns: list[list[Cell | str]] = [[*map(_short, methods), "%improv."]]
     for runs, condition, metric in product(datasets, LEVELS, AT_20):
-        scores = [mean(runs, method, metric, condition) for method in methods]
         gain = runs.gains([(methods[-1], methods[0])], metric).get((methods[-1], methods[0], condition))
-        columns.append([*marked(scores), relative(gain)])
+        columns.append([*marked(runs, methods, metric, condition), relative(gain)])
     return [list(row) for row in zip(*columns, strict=True)]

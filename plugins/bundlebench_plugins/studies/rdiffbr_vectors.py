@@ -48,7 +48,7 @@ def rms(rows: Array) -> float:
 class Embeddings(VectorStudy):
     """RDiffBR's Figures 5 and 6: how item-level bundle vectors move when the bundles' items change."""
 
-    name, revision = "rdiffbr-embeddings", 1
+    name = "rdiffbr-embeddings"
 
     def sections(self, lab: Lab) -> Iterator[Section]:
         bundles = filled_bundles(lab.view)
@@ -107,7 +107,7 @@ class CaseOptions(Options):
 class RDiffBRCase(VectorStudy):
     """RDiffBR's Figures 9 and 10: the items that are nearest to a bundle's item-level vector."""
 
-    name, revision = "rdiffbr-case", 1
+    name = "rdiffbr-case"
     options: CaseOptions
 
     def shown(self, lab: Lab) -> int:

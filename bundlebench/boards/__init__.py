@@ -1,0 +1,1 @@
+"""Pages, figures and text tables, drawn from records alone."""

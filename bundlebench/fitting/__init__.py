@@ -1,0 +1,1 @@
+"""From a configured method and a view to a trained model."""

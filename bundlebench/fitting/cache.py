@@ -1,0 +1,57 @@
+"""The cache of fits. It is disposable: one that is damaged, full or read-only costs time and nothing else."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+import numpy as np
+from filelock import FileLock
+from safetensors import safe_open
+from safetensors.numpy import save_file
+
+from bundlebench.interfaces import Array
+from bundlebench.storage import cache_dir, if_possible
+
+
+class CachedFit:
+    def __init__(self, key: str) -> None:
+        self.path = cache_dir("fits") / f"{key}.safetensors"
+        self.checkpoint = self.path.with_suffix(".checkpoint")
+        self._notes = self.path.with_suffix(".notes")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Whoever else wants this fit waits, and then finds it here."""
+        with ExitStack() as held:
+            with suppress(OSError):
+                held.enter_context(FileLock(self.path.with_suffix(".lock")))
+            yield
+
+    def read(self) -> tuple[dict[str, Array], str]:
+        with safe_open(self.path, "numpy") as file:
+            return {name: file.get_tensor(name) for name in file.keys()}, file.metadata()["report"]  # noqa: SIM118
+
+    def write(self, state: Mapping[str, Array], report: str) -> None:
+        arrays = {name: np.array(array, order="C") for name, array in state.items()}
+        if_possible(self.path, lambda partial: save_file(arrays, partial, {"report": report}))
+
+    def note(self, progress: Mapping[str, Any]) -> None:
+        """Keep what the harness needs beside the backbone's checkpoint, should the fit be interrupted."""
+        if_possible(self._notes, lambda partial: partial.write_text(json.dumps(progress), "utf-8"))
+
+    def noted(self) -> dict[str, Any]:
+        with suppress(OSError, ValueError, TypeError):
+            return dict(json.loads(self._notes.read_bytes()))
+        return {}
+
+    def drop_progress(self) -> None:
+        for path in (self.checkpoint, self._notes):
+            with suppress(OSError):
+                path.unlink()
+
+    def forget(self) -> None:
+        """Remove it, with the fits whose keys start with its own."""
+        for path in self.path.parent.glob(f"{self.path.stem}.*"):
+            with suppress(OSError):
+                path.unlink()

@@ -1,0 +1,1 @@
+"""What trials leave behind, and all that is computed from it. It imports no torch."""

@@ -1,1 +1,0 @@
-"""Records, statistics, boards and figures. Nothing here imports torch or a plugin."""

@@ -1,0 +1,89 @@
+"""`--dry-run`: what a run would do, and how long that may take."""
+
+from datetime import timedelta
+from statistics import median
+
+import pandas as pd
+
+from bundlebench.records.schema import Record
+from bundlebench.records.tables import grouped
+from bundlebench.running.finished import Finished
+from bundlebench.running.trial import Trial
+
+COLUMNS = ["status", "dataset", "task", "scenario", "method", "seed", "seconds", "why"]
+
+
+def _why(trial: Trial, finished: Finished) -> str:
+    if trial.key in finished.records:
+        return "to verify its record"
+    if not (differences := [finished.differences(trial, record) for record in finished.namesakes(trial)]):
+        return "no record"
+    fewest = min(differences, key=len)
+    return f"the nearest record has {', '.join(fewest) or 'other metrics'}"
+
+
+def _train_seconds(trial: Trial, record: Record) -> float:
+    """The record's training time, scaled to this trial's most epochs."""
+
+    def most(options: dict[str, object], cap: int | None) -> float | None:
+        return min((n for n in (options.get("epochs"), cap) if isinstance(n, int)), default=None)
+
+    then = most(record.backbone.options, record.epoch_cap)
+    now = most(trial.method.backbone.options.model_dump(), trial.method.epoch_cap)
+    return record.costs.train_seconds * (now / then if now and then and record.costs.epochs else 1)
+
+
+def preview(finished: Finished, verify: bool) -> pd.DataFrame:
+    """A row for each trial and each skip. Trials that share a fit count its time once."""
+    plan, rows = finished.plan, list[list[object]]()
+    by_backbone = grouped(
+        finished.stored, lambda record: (record.dataset.name, record.task, record.backbone.name)
+    )
+    for job in plan.jobs(plan.trials.values()):
+        fitted = not verify and any(trial.key in finished.records for trial in job)
+        for trial in job:
+            data, method = plan.data[trial.data_key], trial.method
+            subject = data.dataset.name, data.task, data.scenario.label, method.label, method.seed
+            if (trial.key in finished.records) != verify:
+                rows.append(
+                    [
+                        "skipped" if verify else "finished",
+                        *subject,
+                        None,
+                        "no record to verify" if verify else "",
+                    ]
+                )
+                continue
+            related = by_backbone.get((*subject[:2], method.backbone.name), [])
+            alike = [
+                r for r in related if [e.name for e in r.enhancers] == [e.name for e in method.enhancers]
+            ]
+            costs = [
+                r.costs.evaluate_seconds + (0 if fitted else _train_seconds(trial, r))
+                for r in alike or related
+            ]
+            rows.append(
+                [
+                    "to run",
+                    *subject,
+                    len(data.folds) * median(costs) if costs else None,
+                    _why(trial, finished),
+                ]
+            )
+            fitted = True
+    rows += [["skipped", s.dataset, s.task, "", s.subject, None, None, s.reason] for s in plan.skips]
+    rows += [
+        ["failed", "", "", "", subject, None, None, failure.message] for subject, failure in plan.failures
+    ]
+    return pd.DataFrame(rows, columns=COLUMNS).astype({"seed": "Int64", "seconds": float})
+
+
+def total(table: pd.DataFrame) -> str:
+    counts = ", ".join(
+        f"{(table.status == status).sum()} {status}" for status in ("to run", "finished", "skipped")
+    )
+    seconds = table.seconds[table.status == "to run"]
+    if seconds.isna().all():
+        return f"{counts}. No record gives an estimate of the time." if len(seconds) else f"{counts}."
+    unknown = f", and {seconds.isna().sum()} trials with no estimate" if seconds.isna().any() else ""
+    return f"{counts}. About {timedelta(seconds=round(seconds.sum()))} (h:mm:ss) on one worker{unknown}."

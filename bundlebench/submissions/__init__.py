@@ -1,0 +1,1 @@
+"""Methods in other frameworks: data goes out, and rankings come back to be scored."""

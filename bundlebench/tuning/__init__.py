@@ -1,0 +1,1 @@
+"""`tune`: a search for options on validation data."""

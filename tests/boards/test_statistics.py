@@ -1,0 +1,81 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from bundlebench.records.statistics import Gain, difference, estimate, paired_gains, with_verdicts
+
+# Youshu has 2,959 test users and a Recall@20 near 0.28. Two runs differ by about 0.003.
+QUERIES, RECALL, QUERY_NOISE, RUN_NOISE = 2959, 0.28, 0.08, 0.0015
+
+
+def simulated_sums(random, counts, *shape):
+    """The bucket sums of runs of one method, less their expectation."""
+    noise = random.normal(0, QUERY_NOISE, (*shape, len(counts))) * np.sqrt(counts)
+    return noise + random.normal(0, RUN_NOISE, (*shape, 1)) * counts
+
+
+def simulated_table(random, pairs, conditions, seeds, planted=0.0):
+    """The verdicts of a table in which only the very first comparison has a true gain."""
+    counts = random.multinomial(QUERIES, [1 / 32] * 32)
+    ours, theirs = simulated_sums(random, counts, 2, conditions, pairs, seeds)
+    if planted:
+        # A real gain is uneven over the queries, and as uneven under every seed.
+        ours[0, 0] += planted * counts + random.normal(0, QUERY_NOISE, 32) * np.sqrt(counts)
+    gains = [g for table in ours - theirs for g in paired_gains([difference(d, counts) for d in table])]
+    return [gain.verdict for gain in with_verdicts(gains)]
+
+
+@pytest.mark.parametrize(("pairs", "conditions", "seeds"), [(7, 5, 3), (1, 1, 3), (1, 10, 2), (7, 1, 5)])
+def test_a_method_seldom_differs_from_itself(pairs, conditions, seeds):
+    random = np.random.default_rng(0)
+    false = [set(simulated_table(random, pairs, conditions, seeds)) != {"unclear"} for _ in range(400)]
+    assert np.mean(false) <= 0.05
+
+
+def test_a_planted_gain_of_five_percent_is_found():
+    random = np.random.default_rng(0)
+    found = [simulated_table(random, 7, 5, 3, planted=0.05 * RECALL)[0] == "helps" for _ in range(400)]
+    assert np.mean(found) >= 0.75
+
+
+def test_the_interval_over_seeds_is_students():
+    values = [0.21, 0.25, 0.22, 0.24]
+    low, high = stats.ttest_1samp(values, 0).confidence_interval()
+    assert (estimate(values).mean, estimate(values).margin) == pytest.approx(
+        ((low + high) / 2, (high - low) / 2)
+    )
+    assert str(estimate([0.2])) == "0.2000"
+
+
+def test_paired_gains_follow_the_formula():
+    tables = np.random.default_rng(1).normal(0.01, [[[0.01]], [[0.05]]], (2, 3, 32))
+    gains = paired_gains([difference(10 * table, [10] * 32) for table in tables])
+    seed_variances = tables.mean(2).var(1, ddof=1) / 3
+    for table, gain, own in zip(tables, gains, seed_variances, strict=True):
+        residuals = table - table.mean(0) - table.mean(1, keepdims=True) + table.mean()
+        least = (residuals**2).sum() / (2 * 31) / 32 / 3
+        v_s, v_q = max(own, seed_variances.mean(), least), table.mean(0).var(ddof=1) / 32
+        law = stats.t((v_s + v_q) ** 2 / (v_s**2 / 4 + v_q**2 / 31), scale=np.sqrt(v_s + v_q))
+        expected = table.mean(), law.ppf(0.975), 2 * law.sf(abs(table.mean()))
+        assert (gain.mean, gain.margin, gain.p) == pytest.approx(expected)
+
+
+def test_the_gain_is_a_mean_over_queries_however_they_fall_into_buckets():
+    found = difference([[3.0, 0.0, 0.0], [1.0, 0.0, 0.0]], [9, 1, 0])
+    assert (found.mean, found.buckets) == (0.2, 2)
+
+
+@pytest.mark.parametrize(("sums", "queries"), [([[5.0, 5.1]], [9, 9]), ([[1.0, 0.0], [1.0, 0.0]], [1, 0])])
+def test_one_seed_or_one_query_gives_no_verdict(sums, queries):
+    (gain,) = with_verdicts(paired_gains([difference(sums, queries)]))
+    assert (gain.margin, gain.verdict) == (None, None)
+
+
+def test_identical_runs_are_unclear():
+    assert with_verdicts(paired_gains([difference(np.zeros((3, 32)), [4] * 32)]))[0].verdict == "unclear"
+
+
+def test_holm_stops_at_the_first_failure():
+    gains = [Gain(mean, 0.1, 3, p) for mean, p in [(1, 0.04), (-1, 0.012), (1, 0.03), (1, 0.016)]]
+    assert [gain.verdict for gain in with_verdicts(gains)] == ["unclear", "hurts", "unclear", "helps"]
+    assert {gain.verdict for gain in with_verdicts(gains, unshown=1)} == {"unclear"}
