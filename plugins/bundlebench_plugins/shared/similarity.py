@@ -66,7 +66,7 @@ def inner_products(rows: Sparse, vectors: Matrix) -> Tensor:
 
 
 class Cosine:
-    """Inner products with the unit rows of a matrix."""
+    """Inner products with the rows of a matrix, which are cosines where those are unit rows."""
 
     def __init__(self, rows: Matrix) -> None:
         self.rows, self._rows = rows, Sparse(rows)

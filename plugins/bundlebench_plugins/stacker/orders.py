@@ -29,17 +29,19 @@ learn = construction.learn
 class Source:
     def __init__(self, view: View, learnt: Mapping[str, Tensor]) -> None:
         # The feedback of someone who ordered once is that order again, and most users of a till are such.
-        y, once = (
-            view.user_item,
-            view.user_bundle @ row_counts(view.bundle_item) * (row_counts(view.user_bundle) == 1),
-        )
+        y, sizes = view.user_item, row_counts(view.bundle_item)
+        once = view.user_bundle @ sizes * (row_counts(view.user_bundle) == 1)
         regulars = keep_entries(y, np.repeat(row_counts(y) > np.maximum(once, 1), row_counts(y)))
         self.similarities = construction.Source(replace(view, user_item=regulars), learnt)
         self.z = Sparse(view.bundle_item)
         age = torch.linspace(1, 0, view.bundles)[:, None]
-        self.weights = [torch.ones_like(age), *((-age / memory).exp() for memory in MEMORIES if view.by_time)]
-        self.sales = [self.z.T @ weights for weights in self.weights]
-        self.partners = torch.tensor(row_counts(view.bundle_item) - 1).clamp_min(1)[:, None]
+        memories = [torch.ones_like(age), *((-age / memory).exp() for memory in MEMORIES if view.by_time)]
+        sold = [(weights, self.z.T @ weights) for weights in memories]
+        self.shares = [sales / weights.sum() for weights, sales in sold]
+        self.every_order = sold[0]
+        # A small order says more about each of its pairs than a large one.
+        partners = torch.tensor(sizes - 1).clamp_min(1)[:, None]
+        self.per_pair = [(weights / partners, sales) for weights, sales in sold]
 
     def confidence(self, query: Tensor, weights: Tensor, sales: Tensor) -> Tensor:
         """The mean, over the query's items, of the weighted share of their orders that have the candidate."""
@@ -47,15 +49,12 @@ class Source:
 
     def __call__(self, queries: Queries) -> Signals:
         query, known = dense_columns(Sparse(queries.known).row_mean().matrix), entries(queries.known)
-        memories = list(zip(self.weights, self.sales, strict=True))
-        # A small order says more about each of its pairs than a large one.
-        pairs = [self.confidence(query, weights / self.partners, sales) for weights, sales in memories]
-        shares = [sales / weights.sum() for weights, sales in memories]
-        alike = self.similarities(queries)
+        pairs = [self.confidence(query, weights, sales) for weights, sales in self.per_pair]
+        shares, alike = self.shares, self.similarities(queries)
         # The combiner takes the asinh, which is a logarithm only above 1.
         features = [
             *alike.features,
-            ("pairs", 1000 * self.confidence(query, *memories[0])),
+            ("pairs", 1000 * self.confidence(query, *self.every_order)),
             ("pairs", 1000 * pairs[0]),
             *(("recent-pairs", 1000 * recent) for recent in pairs[1:]),
             *(("sales", 10_000 * share) for share in shares),
