@@ -113,7 +113,7 @@ def prepare(dataset: DatasetRef, data_dir: Path | None, options: ReadOptions, fi
     if not prepared:
         reasons = " ".join(f"For {task}, {reason}." for task, reason in unsupported.items())
         raise DataError(f"{plugin.name} supports neither task. {reasons}")
-    name = resolved.preset and (getattr(plugin, "files_of", None) or plugin.name)
+    name = resolved.preset and ((not plugin.sealed and getattr(plugin, "files_of", None)) or plugin.name)
     data = Data(
         name=plugin.name,
         selector=resolved.selector,

@@ -24,7 +24,7 @@ def ndcg(ranking: Ranking) -> Array:
 
 def rank_holdout(scorer: Scorer, holdout: Holdout, view: View, k: int, floor: float = -np.inf) -> Ranking:
     """The ranking of a holdout in which every query has a target."""
-    top, scores = rank(scorer, holdout.queries, k)
+    top, scores = rank(scorer, holdout.queries, k, among=holdout.candidates)
     top[scores <= floor] = -1
     rows = np.repeat(np.arange(len(top)), k)
     found = holdout.targets[rows, top.clip(0).ravel()].reshape(top.shape)

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from bundlebench.errors import BundleBenchError, NotFiniteError
-from bundlebench.interfaces import Array, Queries, Scorer, fixed_shuffle, row_counts
+from bundlebench.interfaces import Array, Matrix, Queries, Scorer, fixed_shuffle, row_counts
 
 BLOCK_SCORES = 2**21
 """Scores in a block: few enough to stay in the processor's cache."""
@@ -82,9 +82,17 @@ def _checked(scores: Tensor, shape: tuple[int, int]) -> Tensor:
 
 @torch.no_grad()
 def rank(
-    scorer: Scorer, queries: Queries, k: int, block: int | None = None, shuffled: bool = True
+    scorer: Scorer,
+    queries: Queries,
+    k: int,
+    block: int | None = None,
+    shuffled: bool = True,
+    among: Matrix | None = None,
 ) -> tuple[Array, Array]:
-    """Each query's k best candidates, less those that it knows, and their scores. −1 pads a short list."""
+    """Each query's k best candidates, less those that it knows, and their scores. −1 pads a short list.
+
+    `among` limits the candidates, as `Holdout.candidates` does.
+    """
     candidates = queries.known.shape[1]
     block = block or max(64, BLOCK_SCORES // candidates)
     top, best = np.empty((len(queries), k), np.int64), np.empty((len(queries), k))
@@ -96,6 +104,9 @@ def rank(
         shape = len(part), candidates
         scores = _checked(own_copy(scorer(part)), shape)
         scores[known] = -torch.inf
+        if among is not None:
+            barred = (among if among.shape[0] == 1 else among[rows]).toarray() == 0
+            scores.masked_fill_(torch.from_numpy(barred).to(scores.device), -torch.inf)
         values, ids = top_k(scores, k, shuffled)
         top[rows], best[rows] = ids.cpu().numpy(), values.double().cpu().numpy()
     return top, best

@@ -166,12 +166,24 @@ class Holdout:
 
     queries: Queries
     targets: Matrix
+    candidates: Matrix | None = None
+    """What may be ranked, in a row for each query or one row for all. No backbone sees it. None is all."""
 
     def __len__(self) -> int:
         return len(self.queries)
 
     def __getitem__(self, rows: slice | Array) -> Self:
-        return type(self)(self.queries[rows], self.targets[rows])
+        limit = self.candidates
+        candidates = limit if limit is None or limit.shape[0] == 1 else limit[rows]
+        return type(self)(self.queries[rows], self.targets[rows], candidates)
+
+    def among(self, candidates: Array | Matrix) -> Self:
+        """With no other candidates and targets than these: flags for all queries, or a row for each."""
+        limit = csr_array(candidates[None] if candidates.ndim == 1 else candidates, dtype=np.float32)
+        limit = limit if self.candidates is None else limit.multiply(self.candidates).tocsr()
+        rows, targets = self.targets.nonzero()
+        kept = limit[rows % limit.shape[0], targets] > 0 if len(rows) else np.zeros(0, bool)
+        return type(self)(self.queries, keep_entries(self.targets, kept), limit)
 
     @property
     def answerable(self) -> Self:
@@ -182,7 +194,8 @@ class Holdout:
     @property
     def fingerprint(self) -> str:
         ids = self.queries.ids.astype(np.int64)
-        return digest(ids, _pattern(self.queries.known), _pattern(self.targets))
+        limits = [] if self.candidates is None else [_pattern(self.candidates)]
+        return digest(ids, _pattern(self.queries.known), _pattern(self.targets), *limits)
 
 
 @dataclass(frozen=True, eq=False)

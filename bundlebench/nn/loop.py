@@ -48,7 +48,7 @@ class _Progress:
 
 
 def train_epoch(
-    backbone: NeuralBackbone, stage: Stage, epoch: int, optimisers: Sequence[Optimizer], seed: int
+    backbone: NeuralBackbone, stage: Stage, step: Step, optimisers: Sequence[Optimizer], seed: int
 ) -> None:
     torch.manual_seed(seed)
     backbone.train()
@@ -57,7 +57,7 @@ def train_epoch(
     # Checking once an epoch spares a GPU from waiting at every step.
     totals = torch.zeros(1 + len(backbone.enhancers), device=backbone.device)
     for index, batch in enumerate(stage.sampler):
-        backbone.before_step(Step(epoch, index == 0, index == len(stage.sampler) - 1))
+        backbone.before_step(step._replace(first=index == 0, last=index == len(stage.sampler) - 1))
         for enhancer in backbone.enhancers:
             batch = enhancer.before_step(batch)
         losses = [backbone.loss(batch)]
@@ -71,7 +71,7 @@ def train_epoch(
         totals += torch.where(totals.isfinite().all(), torch.stack(losses).detach(), 0)
     for plugin, finite in zip((backbone, *backbone.enhancers), totals.isfinite().tolist(), strict=True):
         if not finite:
-            raise NotFiniteError(f"The loss of {plugin.name} is NaN or infinite in epoch {epoch}.")
+            raise NotFiniteError(f"The loss of {plugin.name} is NaN or infinite in epoch {step.epoch}.")
 
 
 def _read(checkpoint: Path) -> dict[str, Any] | None:
@@ -93,15 +93,17 @@ def train(backbone: NeuralBackbone, stages: Sequence[Stage], context: Context) -
     last_saved = time.monotonic()
 
     for number, stage in list(enumerate(stages))[progress.stage :]:
-        optimisers = [adam(backbone.parameters(), stage.learning_rate, stage.weight_decay), *added]
+        own = list(backbone.parameters() if stage.parameters is None else stage.parameters)
+        optimisers = [adam(own, stage.learning_rate, stage.weight_decay), *added] if own else [*added]
+        backbone.zero_grad()  # those that the last stage left alone still gathered gradients
         if saved:
             modules.load_state_dict(saved["weights"])
             for optimiser, state in zip(optimisers + held, saved["optimisers"], strict=True):
                 optimiser.load_state_dict(state)
             saved = None
         for epoch in range(progress.epoch + 1, lengths[number] + 1):
-            started = time.perf_counter()
-            train_epoch(backbone, stage, epoch, optimisers, derived_seed(context.seed, number, epoch))
+            started, step = time.perf_counter(), Step(epoch, True, False, number, lengths[number])
+            train_epoch(backbone, stage, step, optimisers, derived_seed(context.seed, number, epoch))
             progress.epoch = epoch
             progress.epoch_seconds.append(time.perf_counter() - started)
             context.report(progress.epoch_seconds, sum(lengths))

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple, TypeAlias
 
+from torch import Tensor
+
 from bundlebench.nn.samplers import Sampler
 
 
@@ -20,6 +22,10 @@ class Step(NamedTuple):
     first: bool
     last: bool
     """Whether this is the epoch's first batch, and its last."""
+    stage: int = 0
+    """Its place among the backbone's stages."""
+    epochs: int = 1
+    """The most that the stage may have, under any cap."""
 
 
 StopRule: TypeAlias = Callable[[Sequence[Validation], Validation], bool]
@@ -55,3 +61,5 @@ class Stage:
     validate_every: int
     stops: StopRule
     keeps: Callable[[Validation, Validation], bool] = both_improve
+    parameters: Sequence[Tensor] | None = None
+    """Those that it trains. None is all."""

@@ -88,7 +88,9 @@ def test_four_steps_of_an_epoch(benchmark, size, method):
     short = replace(stage, sampler=FirstSteps(stage.sampler))
     benchmark.extra_info["steps_per_epoch"] = len(stage.sampler)
     benchmark.pedantic(
-        lambda: nn.train_epoch(backbone, short, next(epochs), optimisers, 0), rounds=2, warmup_rounds=1
+        lambda: nn.train_epoch(backbone, short, nn.Step(next(epochs), True, False, 0, 100), optimisers, 0),
+        rounds=2,
+        warmup_rounds=1,
     )
     assert all(torch.isfinite(weights).all() for weights in backbone.parameters())
 

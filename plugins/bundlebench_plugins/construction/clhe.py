@@ -16,7 +16,7 @@ from bundlebench.nn import (
     self_attention,
     take,
 )
-from bundlebench_plugins.construction.parts.base import CONTENT, DEMO, Side, TwoTowers
+from bundlebench_plugins.construction.parts.base import CONTENT, Side, TwoTowers
 from bundlebench_plugins.construction.transformer import Transformer, TransformerOptions
 from bundlebench_plugins.papers import cited
 from bundlebench_plugins.shared.option_types import DropRate, Share
@@ -68,30 +68,6 @@ class CLHE(Transformer):
     name, revision = "clhe", 1
     reads = CONTENT
     options: CLHEOptions
-    presets = {
-        "demo": DEMO,
-        "pog": {
-            "item_augmentation": "feature-noise",
-            "item_weight": 2,
-            "bundle_weight": 0.5,
-            "bundle_temperature": 0.01,
-        },
-        "pog-dense": {},
-        "spotify": {
-            "item_temperature": 0.05,
-            "kept_share": 0.05,
-            "bundle_weight": 0.5,
-            "bundle_temperature": 0.2,
-            "epochs": 100,
-        },
-        "spotify-sparse": {
-            "item_temperature": 0.2,
-            "kept_share": 0.05,
-            "bundle_weight": 1,
-            "bundle_temperature": 1,
-            "epochs": 100,
-        },
-    }
     space = {
         **TwoTowers.space,
         "item_weight": [0.1, 0.5, 1, 2],

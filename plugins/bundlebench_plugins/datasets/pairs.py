@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from bundlebench.data import PublicDataset, read_pair_layout
@@ -29,6 +30,16 @@ class Youshu(PairDataset):
         "Chen, Liu, He, Gao, Zheng. Matching User with Item Set: Collaborative Bundle Recommendation "
         "with Deep Attention Network. IJCAI 2019."
     )
+
+
+class YoushuCold(Youshu):
+    """Youshu as CoHeat divides it: no validation or test bundle has a user in training."""
+
+    name, presets_of = "youshu-cold", "youshu"
+    tasks = ("recommendation",)
+    source = github("snudatalab/CoHeat", "f1879d502302228c5ad4f3b09a9024e8f549f7ce", "data/cold/Youshu")
+    files = CHECKSUMS[name]
+    paper = f"{Youshu.paper} Divided by Jeon, Lee, Yun, Kang for CoHeat. WWW 2024."
 
 
 class NetEase(PairDataset):
@@ -81,6 +92,21 @@ class MealRecH(MealRec):
     name = "mealrec-h"
     source = f"{MEALREC}H"
     files = CHECKSUMS[name]
+
+
+class MealRecHCold(MealRecH):
+    """MealRec+H with its meals divided 70/10/20, so that no validation or test meal has a training user."""
+
+    name, files_of, presets_of = "mealrec-h-cold", "mealrec-h", "mealrec-h"
+    tasks = ("recommendation",)
+
+    def read(self, paths: Mapping[str, Path]) -> Tables:
+        tables = super().read(paths)
+        assert tables.user_bundle is not None
+        meals = tables.user_bundle["bundle"]
+        tenths = np.random.RandomState(0).permutation(meals.max() + 1)[meals] * 10 // (meals.max() + 1)
+        sides = np.select([tenths < 7, tenths < 8], ["train", "valid"], "test")
+        return replace(tables, user_bundle=tables.user_bundle.assign(split=sides))
 
 
 class MealRecL(MealRec):

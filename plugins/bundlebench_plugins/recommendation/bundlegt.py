@@ -70,19 +70,7 @@ class BundleGT(GraphBackbone[Graphs]):
     reads = ()
     options: BundleGTOptions
     drops_last_batch = True
-    presets = {
-        "demo": DEMO | {"layers": 2, "bundles_per_user": 10},
-        "netease": {"layers": 5, "bundles_per_user": 30, "penalty": 1e-6, "validate_every": 5},
-        "ifashion": {
-            "layers": 1,
-            "items_per_bundle": 5,
-            "bundles_per_user": 5,
-            "attention_share": 0.75,
-            "normalised_feedback": True,
-            "penalty": 2e-6,
-            "validate_every": 2,
-        },
-    }
+    presets = {"demo": DEMO | {"layers": 2, "bundles_per_user": 10}}
     space = {
         **SPACE,
         "layers": Range(1, 5),

@@ -48,25 +48,7 @@ class CrossCBR(GraphBackbone[Graphs]):
     reads = ()
     options: CrossCBROptions
     drops_last_batch = True
-    presets = {
-        "demo": DEMO,
-        "netease": {
-            "drop_user_item": 0.1,
-            "drop_user_bundle": 0.3,
-            "drop_bundle_item": 0.1,
-            "contrast_weight": 0.1,
-            "epochs": 50,
-        },
-        "ifashion": {
-            "drop_bundle_item": 0,
-            "weight_decay": 4e-5,
-            "contrast_weight": 0.25,
-            "temperature": 0.2,
-            "epochs": 50,
-        },
-        "mealrec-h": {"width": 256, "learning_rate": 0.01},
-        "mealrec-l": {"width": 256, "learning_rate": 0.01},
-    }
+    presets = {"demo": DEMO}
     space = {
         **SPACE,
         "weight_decay": Range(1e-6, 1e-3, log=True),

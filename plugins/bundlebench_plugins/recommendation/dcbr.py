@@ -47,33 +47,7 @@ class DCBR(ThreeViews):
     name, revision = "dcbr", 1
     reads = ()
     options: DCBROptions
-    presets = {
-        "demo": DEMO | {"denoiser_width": 32},
-        "mealrec-l": {
-            "noise": (0.05, 0, 0.1),
-            "user_bundle_layers": (0.6, 0.3, 0.1),
-            "user_item_layers": (0.4, 0.6, 0),
-            "bundle_item_layers": (0.5, 0.4, 0.1),
-            "user_item_share": 0,
-            "within_views": 0.2,
-            "contrast_weight": 0.01,
-        },
-        "ifashion": {
-            "steps": 140,
-            "noise_scale": 0.1,
-            "alignment": 2,
-            "noise": (0.05, 0, 0.2),
-            "user_bundle_layers": (0.5, 0.5, 0),
-            "user_item_layers": (0.3, 0.4, 0.3),
-            "bundle_item_layers": (0.5, 0.5, 0),
-            "user_item_share": 0.5,
-            "within_views": 0.2,
-            "temperature": 0.08,
-            "contrast_weight": 0.3,
-            "penalty": 1e-6,
-            "epochs": 50,
-        },
-    }
+    presets = {"demo": DEMO | {"denoiser_width": 32}}
     space = {
         **SPACE,
         "user_item_share": Range(0.1, 0.9),

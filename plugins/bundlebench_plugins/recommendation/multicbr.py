@@ -27,29 +27,7 @@ class MultiCBR(ThreeViews):
     name, revision = "multicbr", 1
     reads = ()
     options: MultiCBROptions
-    presets = {
-        "demo": DEMO,
-        "netease": {
-            "noise": (0, 0, 0.2),
-            "view_weights": (0.5, 0.2, 0.3),
-            "user_bundle_layers": (0.35, 0.15, 0.5),
-            "user_item_layers": (0.25, 0.65, 0.1),
-            "bundle_item_layers": (0.4, 0.4, 0.2),
-            "contrast_weight": 0.05,
-            "temperature": 0.2,
-            "epochs": 50,
-        },
-        "ifashion": {
-            "noise": (0.05, 0, 0.15),
-            "view_weights": (0.1, 0.2, 0.7),
-            "user_bundle_layers": (0.5, 0.5, 0),
-            "user_item_layers": (0.3, 0.2, 0.5),
-            "bundle_item_layers": (0.5, 0.5, 0),
-            "contrast_weight": 0.1,
-            "temperature": 0.2,
-            "epochs": 50,
-        },
-    }
+    presets = {"demo": DEMO}
     space = {**SPACE, "contrast_weight": Range(0.01, 1, log=True), "temperature": Range(0.1, 0.5)}
 
     def encode(self, graphs: Graphs, rows: Rows = ALL) -> tuple[Vectors, Vectors]:

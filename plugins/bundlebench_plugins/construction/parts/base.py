@@ -40,7 +40,7 @@ def averaged(items: Tensor, sets: Sets) -> Tensor:
 class TwoTowers(NeuralBackbone):
     tasks = ("construction",)
     options: TowerOptions
-    presets = {"demo": DEMO, "spotify": {"epochs": 100}, "spotify-sparse": {"epochs": 100}}
+    presets = {"demo": DEMO}
     space: ClassVar[Space] = {
         "learning_rate": Range(1e-4, 1e-2, log=True),
         "weight_decay": Range(1e-6, 1e-3, log=True),
