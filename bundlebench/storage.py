@@ -6,12 +6,15 @@ import os
 import shutil
 import tempfile
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
+from typing import TypeVar
 
 import platformdirs
+
+T = TypeVar("T")
 
 
 @cache
@@ -67,3 +70,11 @@ def if_possible(path: Path, write: Callable[[Path], object]) -> None:
     """Write a file of the cache. On a full disk, each library raises an error of its own."""
     with suppress(Exception), atomic(path) as partial:
         write(partial)
+
+
+def under(prefix: str, arrays: Mapping[str, T]) -> dict[str, T]:
+    return {f"{prefix}/{name}": array for name, array in arrays.items()}
+
+
+def within(prefix: str, arrays: Mapping[str, T]) -> dict[str, T]:
+    return {name.removeprefix(f"{prefix}/"): a for name, a in arrays.items() if name.startswith(f"{prefix}/")}

@@ -1,10 +1,11 @@
-"""`data fetch`, `data show` and `data audit`."""
+"""`data fetch`, `show`, `audit` and `export`."""
 
 import json
 import sys
+from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Typer
+from typer import Argument, Option, Typer
 
 import bundlebench
 from bundlebench.cli.app import app
@@ -33,7 +34,7 @@ def fetch(dataset: Name, **flags: Any) -> None:
 @takes(*READING)
 def show(dataset: Name, as_json: Json = False, **flags: Any) -> None:
     """Print a dataset's counts, splits, source, citation, licence and fingerprint."""
-    from bundlebench.data.reports import description_in_words
+    from bundlebench.data.audit import description_in_words
 
     facts = bundlebench.describe_dataset(dataset, **flags)
     print(json.dumps(facts, indent=2) if as_json else "\n".join(description_in_words(facts)))
@@ -43,7 +44,18 @@ def show(dataset: Name, as_json: Json = False, **flags: Any) -> None:
 @takes(*READING)
 def audit(dataset: Name, as_json: Json = False, **flags: Any) -> None:
     """Look for leaked labels, overlap between splits, copies, cold cases and ties."""
-    from bundlebench.data.reports import audit_in_words
+    from bundlebench.data.audit import audit_in_words
 
     report = bundlebench.audit(dataset, **flags)
     print(json.dumps(report, indent=2) if as_json else "\n".join(audit_in_words(report)))
+
+
+@data_app.command()
+@takes("task", "scenario", *READING)
+def export(
+    dataset: Name,
+    to: Annotated[Path, Option("--to", "--out", help="A new or empty folder.")] = Path("exported"),
+    **flags: Any,
+) -> None:
+    """Write the training data and the queries as CSV, with no test label."""
+    print(*bundlebench.export(dataset, to, **flags), sep="\n")

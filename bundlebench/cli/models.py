@@ -20,9 +20,7 @@ SUFFIXES = {".json": "json", ".md": "markdown", ".tex": "latex"}
 @takes("dataset", "enhancer", "task", "baselines", "config", *FITTING)
 def train(
     save: Annotated[Path, Option(metavar="DIR", help="A new folder, or a model to replace.")],
-    backbone: Annotated[
-        list[str] | None, Option(help="One, or one for each task. Default: the best.")
-    ] = None,
+    backbone: Annotated[list[str] | None, Option(help="One, or one per task. Default: the best.")] = None,
     **flags: Any,
 ) -> None:
     """Compare methods on validation data, then fit one on all the data and save it."""

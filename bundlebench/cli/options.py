@@ -23,16 +23,12 @@ FLAGS = {
     "backbone": _flag(list[str], "--backbone", "A backbone or a baseline."),
     "enhancer": _flag(list[str], "--enhancer", "An enhancer, or a stack such as a+b."),
     "scenario": _flag(list[str], "--scenario", "A scenario. Default: standard."),
-    "metric": _flag(
-        list[str], "--metric", "A metric that finished trials must have too.", metavar="NAME[@K]"
-    ),
+    "metric": _flag(list[str], "--metric", "One that finished trials must have too.", metavar="NAME[@K]"),
     "task": _flag(str, "--task", "recommendation or construction."),
     "seeds": _flag(int, "--seeds", "How many seeds to train with. Default: 1.", min=1),
     "epochs": _flag(int, "--epochs", "A cap on the epochs.", min=1),
     "options": _flag(list[str], "--set", "Change an option. [a,b] sweeps.", metavar="PLUGIN.OPTION=VALUE"),
-    "baselines": _flag(
-        bool, "--baselines/--no-baselines", "Compare with baselines and controls. Default: yes."
-    ),
+    "baselines": _flag(bool, "--baselines/--no-baselines", "Add baselines and controls. Default: yes."),
     "config": _flag(Path, "--config", "Flags override its settings.", metavar="FILE.toml"),
     "columns": _flag(list[str], "--column", "Map a header of your own tables.", metavar="ROLE=HEADER"),
     "encoding": _flag(str, "--encoding", "Of your text tables. Default: detected.", metavar="NAME"),
@@ -64,17 +60,14 @@ def takes(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
                 from bundlebench.fitting.machine import keep_freed_memory
 
                 keep_freed_memory()
-            parsers: dict[str, Callable[[Any], Any]] = {"options": _options, "columns": _columns}
             flags = {name: value for name in names if (value := given.pop(name)) not in (None, [])}
-            command(
-                **given, **{name: parsers[name](v) if name in parsers else v for name, v in flags.items()}
-            )
+            for name, parse in (("options", _options), ("columns", _columns)):
+                flags |= {name: parse(flags[name])} if name in flags else {}
+            command(**given, **flags)
 
         *own, _ = inspect.signature(command).parameters.values()
-        shared = [
-            inspect.Parameter(n, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=FLAGS[n])
-            for n in names
-        ]
+        keyword = inspect.Parameter.KEYWORD_ONLY
+        shared = [inspect.Parameter(name, keyword, default=None, annotation=FLAGS[name]) for name in names]
         with_flags.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
         with_flags.__annotations__ = {each.name: each.annotation for each in (*own, *shared)}
         return with_flags

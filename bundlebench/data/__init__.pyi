@@ -6,5 +6,4 @@ from .loading import load as load
 from .loading import load_for_training as load_for_training
 from .read.layouts import read_clhe_layout as read_clhe_layout
 from .read.layouts import read_pair_layout as read_pair_layout
-from .read.options import ReadArguments as ReadArguments
 from .read.tables import read_table as read_table

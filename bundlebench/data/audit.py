@@ -1,14 +1,15 @@
-"""What a dataset holds, and what in it could make a result misleading."""
+"""What a dataset holds, and what in it could make a result misleading: as data, and in plain words."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 from scipy.sparse import vstack
 
+from bundlebench.data.fees import fees_in_words
 from bundlebench.data.loading import DatasetRef, Loaded, prepare
-from bundlebench.data.read.options import ReadArguments, ReadOptions
+from bundlebench.data.read.options import ByRole, ReadOptions
 from bundlebench.data.read.schemas import SPLITS
 from bundlebench.data.split.assign import copies
 from bundlebench.interfaces import Array, Split, Task, by_popularity, column_counts, row_counts
@@ -18,10 +19,7 @@ TAIL = 0.3
 
 
 def describe_dataset(
-    dataset: DatasetRef,
-    data_dir: Path | None = None,
-    columns: Mapping[str, str] | None = None,
-    **reading: Unpack[ReadArguments],
+    dataset: DatasetRef, data_dir: Path | None = None, columns: ByRole = None, **reading: Any
 ) -> dict[str, Any]:
     """A dataset's source, citation, licence, fingerprint, counts as given, and splits."""
     loaded = prepare(dataset, data_dir, ReadOptions(columns or {}, **reading))
@@ -35,11 +33,8 @@ def describe_dataset(
     tasks = {}
     for task, prepared in loaded.prepared.items():
         by_side = np.transpose([sizes(task, split) for split in prepared.splits]).tolist()
-        tasks[task] = {
-            "split": prepared.rule,
-            **dict(zip(SPLITS, by_side, strict=True)),
-            "notes": list(prepared.notes),
-        }
+        sides = dict(zip(SPLITS, by_side, strict=True))
+        tasks[task] = {"split": prepared.rule, **sides, "notes": list(prepared.notes)}
     return {
         "name": data.name,
         "source": loaded.plugin.source,
@@ -68,10 +63,8 @@ def _tied_tail(popularity: Array) -> float:
 def _recommendation(split: Split) -> dict[str, int]:
     view, (rows, bundles) = split.train, split.test.targets.nonzero()
     copy = copies(view.bundle_item)
-    known_rows, known = split.test.queries.known.nonzero()
-    copied = np.isin(
-        rows * np.int64(len(copy)) + copy[bundles], known_rows * np.int64(len(copy)) + copy[known]
-    )
+    (known_rows, known), width = split.test.queries.known.nonzero(), np.int64(len(copy))
+    copied = np.isin(rows * width + copy[bundles], known_rows * width + copy[known])
     tested = np.unique(bundles)
     items = np.unique(view.bundle_item[tested].indices)
     return {
@@ -109,10 +102,7 @@ def _audit_task(loaded: Loaded, task: Task) -> dict[str, Any]:
 
 
 def audit(
-    dataset: DatasetRef,
-    data_dir: Path | None = None,
-    columns: Mapping[str, str] | None = None,
-    **reading: Unpack[ReadArguments],
+    dataset: DatasetRef, data_dir: Path | None = None, columns: ByRole = None, **reading: Any
 ) -> dict[str, Any]:
     """Leaks, overlap, copies, cold cases and ties.
 
@@ -131,3 +121,65 @@ def audit(
         "only_bundled_items": bool(column_counts(loaded.numbered.whole.bundle_item).all()),
         "tasks": tasks,
     }
+
+
+COUNTS = {
+    "recommendation": {
+        "duplicate_bundles": "Test pairs whose bundle is a copy of one that the user has in training",
+        "cold_users": "Test users with no training bundle",
+        "cold_bundles": "Test bundles with no training user",
+        "cold_items": "Items of test bundles with no feedback",
+    },
+    "construction": {
+        "duplicate_bundles": "Test bundles that are a copy of a training bundle",
+        "cold_bundles": "Test bundles none of whose visible items is in a training bundle",
+        "cold_items": "Target items in no training bundle",
+    },
+}
+
+
+def audit_in_words(report: Mapping[str, Any]) -> Iterator[str]:
+    leaking = " and ".join(task for task, found in report["tasks"].items() if found["leaks"])
+    outcome = "Runs see it sealed." if report["sealed"] else "It is not sealed, so scores on it are inflated."
+    finding = f"the data leaks for {leaking}. {outcome}" if leaking else "no leak found."
+    yield f"{report['dataset']}: {finding}"
+    yield f"  Pairs listed in more than one split: {report['split_overlap']:,}"
+    repeats = [f"{count:,} in {name}" for name, count in report["repeated_rows"].items() if count]
+    yield f"  Repeated rows, counted once: {', '.join(repeats) or 0}"
+    if report["possible_fees"]:
+        yield f"  {fees_in_words(report['possible_fees'])}"
+    if report["only_bundled_items"]:
+        yield (
+            "  Every item is in some bundle. So an item in no training bundle must be in a held-out one, "
+            "which a construction method can exploit by counting an item's training bundles."
+        )
+    for task, found in report["tasks"].items():
+        summed = f", summed over {found['folds']} folds" if found["folds"] > 1 else ""
+        yield f"\n{task.capitalize()}{summed}"
+        if not found["leaks"]:
+            yield "  The feedback does not give held-out labels away."
+        yield from (f"  {note}" for note in found["notes"])
+        yield from (f"  {label}: {found[name]:,}" for name, label in COUNTS[task].items())
+        ties = found["tail_decided_by_ties"]
+        yield f"  Share of the long tail ({TAIL:.0%} of items) decided by ties: {ties:.0%}"
+
+
+def description_in_words(facts: Mapping[str, Any]) -> Iterator[str]:
+    features = [f"{name} features ({width} wide)" for name, width in facts["features"].items()]
+    relations = "bundle_item", "user_item", "user_bundle"
+    lines = {
+        "Dataset": f"{facts['name']} (synthetic)" if facts["synthetic"] else facts["name"],
+        **{name.capitalize(): facts[name] for name in ("source", "citation", "licence", "fingerprint")},
+        "Users": f"{facts['users']:,} ({facts['users_with_a_bundle']:,} with a bundle)",
+        **{name.capitalize(): f"{facts[name]:,}" for name in ("bundles", "items")},
+        **{name.capitalize().replace("_", "-"): f"{facts[name]:,} pairs" for name in relations},
+        "Content": ", ".join(facts["content"] + features) or "none",
+    }
+    yield from (f"{label:<12} {value}" for label, value in lines.items() if value)
+    for task, found in facts["tasks"].items():
+        yield f"\n{task.capitalize()} split: {found['split']}"
+        for sizes in zip(found["train"], found["valid"], found["test"], strict=True):
+            unit = "pairs" if task == "recommendation" else "bundles"
+            yield f"  Train / valid / test {unit}: " + " / ".join(f"{size:,}" for size in sizes)
+        yield from (f"  {note}" for note in found["notes"])
+    yield from (f"\nNo {task}: {reason}." for task, reason in facts["unsupported"].items())

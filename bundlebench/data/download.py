@@ -23,11 +23,8 @@ def _fault(path: Path, checksum: str | None) -> str | None:
         kind, expected = checksum.split(":")
         header = b"blob %d\0" % path.stat().st_size
         hasher = hashlib.sha1(header) if kind == "git" else hashlib.new(kind)
-        return (
-            None
-            if hashlib.file_digest(file, lambda: hasher).hexdigest() == expected
-            else "fails its checksum"
-        )
+        found = hashlib.file_digest(file, lambda: hasher).hexdigest()
+        return None if found == expected else "fails its checksum"
 
 
 def _download(url: str, path: Path, checksum: str | None) -> None:

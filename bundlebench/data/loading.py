@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeAlias, Unpack
+from typing import Any, TypeAlias
 
 import pandas as pd
 import platformdirs
@@ -18,7 +18,7 @@ from bundlebench.data.fees import possible_fees
 from bundlebench.data.lookup import table_of
 from bundlebench.data.numbering import COLUMNS, Numbered, number
 from bundlebench.data.read.folders import Own, own_dataset
-from bundlebench.data.read.options import ReadArguments, ReadOptions
+from bundlebench.data.read.options import ByRole, ReadOptions
 from bundlebench.data.split.build import Prepared, construction, recommendation
 from bundlebench.errors import DataError, UsageError
 from bundlebench.interfaces import Data, Dataset, Split, Tables, Task, View
@@ -129,18 +129,14 @@ def prepare(dataset: DatasetRef, data_dir: Path | None, options: ReadOptions, fi
         published_as={task: name for task, o in prepared.items() if name and not (o.leaks and plugin.sealed)},
         reading=resolved.reading,
         possible_fees=possible_fees(numbered) if resolved.preset is None else {},
+        guests=numbered.guests,
         withdrawn=numbered.withdrawn,
         everything={task: outcome.everything for task, outcome in prepared.items() if outcome.everything},
     )
     return Loaded(data, plugin, numbered, prepared, unsupported)
 
 
-def load(
-    dataset: DatasetRef,
-    data_dir: Path | None = None,
-    columns: Mapping[str, str] | None = None,
-    **reading: Unpack[ReadArguments],
-) -> Data:
+def load(dataset: DatasetRef, data_dir: Path | None = None, columns: ByRole = None, **reading: Any) -> Data:
     """Load a registered dataset (fetching it if absent), a `Dataset` class, or your own tables.
 
     Those are a folder, a file or a frame of order lines, or a dict of frames by table name. `columns` maps
@@ -150,10 +146,7 @@ def load(
 
 
 def load_for_training(
-    dataset: DatasetRef,
-    data_dir: Path | None = None,
-    columns: Mapping[str, str] | None = None,
-    **reading: Unpack[ReadArguments],
+    dataset: DatasetRef, data_dir: Path | None = None, columns: ByRole = None, **reading: Any
 ) -> Data:
     """As `load`, but each task has a split with no test to choose a model on, and `everything`."""
     return prepare(dataset, data_dir, ReadOptions(columns or {}, **reading), final=True).data

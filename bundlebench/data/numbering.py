@@ -45,6 +45,8 @@ class Numbered:
     undated_feedback: Matrix
     """The rest of `whole.user_item`. A pair may be in both."""
     titles: tuple[str, ...] | None
+    guests: Array
+    """The users that only stand in for an order's unnamed customer."""
     withdrawn: Array
     """The items that are not on sale."""
     report: list[str]
@@ -82,9 +84,8 @@ def _renumber(frames: Mapping[str, pd.DataFrame], role: str, count: int | None) 
     codes, labels = zip(*(factors(frame[role]) for frame in holders.values()), strict=True)
     merged, ids = pd.factorize(labels[0].append(list(labels[1:])))
     order = _id_order(ids)
-    places = np.split(
-        np.argsort(order).astype(np.int32)[merged], np.cumsum([len(part) for part in labels[:-1]])
-    )
+    ends = np.cumsum([len(part) for part in labels[:-1]])
+    places = np.split(np.argsort(order).astype(np.int32)[merged], ends)
     for frame, code, place in zip(holders.values(), codes, places, strict=True):
         frame[role] = place[code]
     return np.asarray(ids[order], dtype=object)
@@ -96,9 +97,7 @@ def _rank_times(frames: Mapping[str, pd.DataFrame]) -> None:
         try:
             ranks = pd.concat([frame["timestamp"] for frame in dated]).rank(method="dense", na_option="top")
         except TypeError:
-            raise DataError(
-                "The tables' timestamps are of different types, and cannot be compared."
-            ) from None
+            raise DataError("The tables' timestamps are of different types, so cannot be compared.") from None
         parts = np.split(ranks.to_numpy(np.int64), np.cumsum([len(frame) for frame in dated[:-1]]))
         for frame, part in zip(dated, parts, strict=True):
             frame["timestamp"] = part
@@ -154,15 +153,14 @@ def number(tables: Tables) -> Numbered:
     ids = {role: _renumber(frames, role, tables.counts.get(role)) for role in ROLES}
 
     def matrix(*names: str) -> Matrix:
-        left, right = COLUMNS[names[0]]
-        pairs = (np.concatenate([frames[name][role] for name in names]) for role in (left, right))
+        left, right = COLUMNS[names[0] if names else "user_item"]
+        none = np.zeros(0, np.int32)
+        pairs = (np.concatenate([none, *(frames[name][role] for name in names)]) for role in (left, right))
         return binary_matrix(next(pairs), next(pairs), (len(ids[left]), len(ids[right])))
 
     feedback = [name for name in ("user_item", "order_lines") if name in frames]
-    dated = [
-        name for name in feedback if "timestamp" in frames[name] and "timestamp" in frames["user_bundle"]
-    ]
     items, count, listed = frames["items"], len(ids["item"]), frames["user_bundle"]
+    dated = [name for name in feedback if "timestamp" in frames[name] and "timestamp" in listed]
     for name, rows in tables.features.items():
         if len(rows) != len(items):
             raise DataError(f"The {name} features have {len(rows):,} rows for {len(items):,} items.")
@@ -177,7 +175,8 @@ def number(tables: Tables) -> Numbered:
         orders="lone_orders" in frames,
     )
     purchases = _distinct(listed, ["user", "bundle"], ["split", "timestamp"])
-    lone = frames.get("lone_orders")
+    lone, timed = frames.get("lone_orders"), pd.concat(frames[name] for name in dated) if dated else None
+    ordered = frames.get("order_lines")
     undated = [name for name in feedback if name not in dated]
     in_splits = listed.drop_duplicates(["user", "bundle", "split"]) if "split" in listed else purchases
     lines = {name: len(frames[name]) for name in whole.relations}
@@ -188,16 +187,11 @@ def number(tables: Tables) -> Numbered:
         purchases=purchases,
         members=_distinct(frames["bundle_item"], ["bundle", "item"], ["split", "hidden"]),
         lone_orders=None if lone is None else _distinct(lone, ["user", "item"], ["split", "timestamp"]),
-        dated_feedback=_distinct(pd.concat(frames[n] for n in dated), ["user", "item"], ["timestamp"])
-        if dated
-        else None,
-        undated_feedback=(matrix(*undated) if undated else Matrix(whole.user_item.shape, dtype=np.float32))
-        if dated
-        else whole.user_item,
+        dated_feedback=None if timed is None else _distinct(timed, ["user", "item"], ["timestamp"]),
+        undated_feedback=matrix(*undated) if dated else whole.user_item,
         titles=_content(items, ["title"], count),
-        withdrawn=np.sort(items["item"][items["withdrawn"].eq(True)])
-        if "withdrawn" in items
-        else np.zeros(0, int),
+        guests=np.zeros(0, int) if ordered is None else np.unique(ordered["user"][ordered["guest"]]),
+        withdrawn=np.sort(items["item"][items.get("withdrawn", items["item"] < 0).eq(True)]).astype(int),
         report=report,
         repeated={name: lines[name] - relation.nnz for name, relation in whole.relations.items()},
         overlap=len(in_splits[in_splits.duplicated(["user", "bundle"])].drop_duplicates(["user", "bundle"])),

@@ -34,7 +34,8 @@ def with_customers(orders: pd.DataFrame) -> pd.DataFrame:
     customer = len(user_ids) + np.arange(len(order_ids))
     customer[order[named]] = user[named]
     codes, names = pd.factorize(user_ids.append(GUEST + order_ids))
-    return orders.assign(user=pd.Categorical.from_codes(codes[customer][order], names))
+    users = pd.Categorical.from_codes(codes[customer][order], names)
+    return orders.assign(user=users, guest=customer[order] >= len(user_ids))
 
 
 def as_bundles(orders: pd.DataFrame) -> dict[str, pd.DataFrame]:

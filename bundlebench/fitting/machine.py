@@ -39,10 +39,8 @@ def choose_device(name: str) -> torch.device:
     kind, _, index = name.partition(":")
     if name != "cpu" and not (kind == "cuda" and (index or "0").isdigit()):
         raise UsageError(f"Unknown device '{name}'. Choose from: auto, cpu, cuda, cuda:N.")
-    if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
-        raise UsageError(
-            f"The device '{name}' is not available: torch finds {torch.cuda.device_count()} GPUs."
-        )
+    if kind == "cuda" and int(index or 0) >= (count := torch.cuda.device_count()):
+        raise UsageError(f"The device '{name}' is not available: torch finds {count} GPUs.")
     return torch.device(name)
 
 
@@ -63,9 +61,8 @@ class FitEnvironment:
 
     @property
     def device(self) -> torch.device:
-        return choose_device(
-            "cpu" if (self.kernels, self.device_name) == ("dgl", "auto") else self.device_name
-        )
+        only_cpu = (self.kernels, self.device_name) == ("dgl", "auto")
+        return choose_device("cpu" if only_cpu else self.device_name)
 
     @contextmanager
     def entered(self) -> Iterator[None]:

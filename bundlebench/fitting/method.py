@@ -1,11 +1,133 @@
-"""A configured method: a backbone and its enhancers with their options, a seed and an epoch cap."""
+"""A plugin with its options resolved, and a method: a backbone, its enhancers, a seed and an epoch cap."""
 
-from dataclasses import dataclass, replace
+import inspect
+import itertools
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, get_origin
 
-from bundlebench.fitting.configured import ConfiguredPlugin
-from bundlebench.interfaces import Holdout, Task, View
+from pydantic import ValidationError
+from pydantic_core import to_jsonable_python
+
+from bundlebench.errors import UsageError, first_problem, unknown
+from bundlebench.fitting.revisions import revision
+from bundlebench.interfaces import Holdout, Options, Task, View
 from bundlebench.nn import NeuralBackbone
+from bundlebench.records.paths import opaque, shown
+from bundlebench.records.schema import PluginPart
 from bundlebench.storage import digest
+
+
+@dataclass(frozen=True, eq=False)
+class ConfiguredPlugin:
+    plugin: type[Any]
+    options: Options
+    revision: str
+    changed: Mapping[str, Any] = field(default_factory=dict)
+    """The options that differ from the preset."""
+
+    @classmethod
+    def of(
+        cls, plugin: type[Any], options: Options, view: View, changed: Mapping[str, Any] = {}
+    ) -> "ConfiguredPlugin":
+        # What it uses shows in its revision only from its own second one on.
+        used = [f"{each.name}.{its}" for each in plugin.uses(options, view) if (its := revision(each)) != "1"]
+        return cls(plugin, options, "+".join([revision(plugin), *used]), changed)
+
+    @property
+    def name(self) -> str:
+        return str(self.plugin.name)
+
+    @property
+    def identity(self) -> list[Any]:
+        return [self.name, self.revision, self.options.model_dump(mode="json")]
+
+    @property
+    def label(self) -> str:
+        changes = ", ".join(f"{name}={value}" for name, value in self.changed.items())
+        return f"{self.name}({changes})" if changes else self.name
+
+    def reads(self, task: Task) -> Collection[str] | None:
+        declared = vars(self.plugin).get("reads")
+        return declared.get(task) if isinstance(declared, Mapping) else declared
+
+    def skip_reason(self, view: View) -> str | None:
+        if view.task not in self.plugin.tasks:
+            return f"{self.name} is not for {view.task}"
+        return self.plugin.skip(self.options, view)  # type: ignore[no-any-return]
+
+    def matches(self, stored: PluginPart) -> bool:
+        """An option that was added since the record had its default then."""
+        added = {n: f for n, f in type(self.options).model_fields.items() if n not in stored.options}
+        defaults = {name: each.get_default(call_default_factory=True) for name, each in added.items()}
+        options = opaque(to_jsonable_python(defaults, fallback=repr)) | stored.options
+        return (stored.name, stored.revision, options) == (self.name, self.revision, self.part.options)
+
+    @cached_property
+    def part(self) -> PluginPart:
+        return PluginPart(
+            name=self.name,
+            revision=self.revision,
+            options=opaque(self.options.model_dump(mode="json")),
+            changed=shown(self.changed, Path.cwd()),
+            summary=summary(self.plugin),
+            control=getattr(self.plugin, "control", None),
+        )
+
+
+def summary(plugin: type[Any]) -> str:
+    return (plugin.__doc__ or "").strip().partition("\n")[0]
+
+
+def options_class(plugin: type[Any]) -> type[Options]:
+    """The class with which the plugin, or its nearest base, annotates `options`."""
+    owner = next(base for base in plugin.__mro__ if "options" in inspect.get_annotations(base))
+    return inspect.get_annotations(owner, eval_str=True)["options"]  # type: ignore[no-any-return]
+
+
+def check_names(plugin: type[Any], values: Mapping[str, Any]) -> None:
+    known = options_class(plugin).model_fields
+    for name in values.keys() - known.keys():
+        raise unknown(f"{plugin.name} option", name, known)
+
+
+def validated(plugin: type[Any], values: Mapping[str, Any]) -> Options:
+    check_names(plugin, values)
+    try:
+        return options_class(plugin)(**values)
+    except ValidationError as error:
+        joint = "." if error.errors()[0]["loc"] else ": "
+        raise UsageError(f"{plugin.name}{joint}{first_problem(error)}.") from None
+
+
+def configure(
+    plugin: type[Any], preset: str | None, view: View, values: Mapping[str, Any] = {}
+) -> ConfiguredPlugin:
+    """The defaults, then the dataset's preset, then the user's values."""
+    base = plugin.presets[preset] if preset in plugin.presets else plugin.defaults(view)
+    usual = validated(plugin, base).model_dump(mode="json")
+    options = validated(plugin, {**base, **values})
+    changed = {name: value for name, value in options.model_dump(mode="json").items() if value != usual[name]}
+    return ConfiguredPlugin.of(plugin, options, view, changed)
+
+
+def sweep(plugin: type[Any], values: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Every combination of the values. A list is a sweep, unless the option is itself a flat list."""
+    fields = options_class(plugin).model_fields
+
+    def alternatives(name: str, value: Any) -> list[Any]:
+        if not isinstance(value, list):
+            return [value]
+        if not value:
+            raise UsageError(f"{plugin.name}.{name} has an empty list of values.")
+        takes_lists = name in fields and get_origin(fields[name].annotation) in (tuple, list)
+        return [value] if takes_lists and not isinstance(value[0], list | tuple) else value
+
+    lists = [alternatives(name, value) for name, value in values.items()]
+    return [dict(zip(values, combination, strict=True)) for combination in itertools.product(*lists)]
+
 
 PROTOCOL = 1
 """Raised when a change to the harness changes the numbers."""

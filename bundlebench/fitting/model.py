@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from bundlebench.evaluation import own_copy
-from bundlebench.fitting.configured import ConfiguredPlugin
-from bundlebench.fitting.method import ConfiguredMethod
+from bundlebench.fitting.method import ConfiguredMethod, ConfiguredPlugin
 from bundlebench.interfaces import Array, Backbone, Enhancer, Phase, Queries, Scorer, View
 from bundlebench.nn import derived_seed, load_module_state, module_state
+from bundlebench.storage import within
 
 
 @contextmanager
@@ -101,12 +101,7 @@ class Model:
         return {f"{owner}/{name}": array for owner, part in parts.items() for name, array in part.items()}
 
     def load_state(self, state: Mapping[str, Array]) -> None:
-        def part(owner: str) -> dict[str, Array]:
-            return {
-                name.removeprefix(owner): array for name, array in state.items() if name.startswith(owner)
-            }
-
         if type(self.backbone).state is not Backbone.state:
-            self.backbone.load_state(part("backbone/"))
+            self.backbone.load_state(within("backbone", state))
         for name, enhancer in self.enhancers.items():
-            load_module_state(enhancer, part(f"enhancer.{name}/"))
+            load_module_state(enhancer, within(f"enhancer.{name}", state))

@@ -14,9 +14,8 @@ from pydantic import BaseModel
 from bundlebench.errors import NotFiniteError
 from bundlebench.evaluation import validate
 from bundlebench.fitting.cache import CachedFit
-from bundlebench.fitting.configured import ConfiguredPlugin
 from bundlebench.fitting.machine import FitEnvironment, PeakMemory
-from bundlebench.fitting.method import ConfiguredMethod
+from bundlebench.fitting.method import ConfiguredMethod, ConfiguredPlugin
 from bundlebench.fitting.model import Model, savable, seeded
 from bundlebench.interfaces import Array, Backbone, Holdout, Options, View
 from bundlebench.records.schema import Environment
@@ -117,9 +116,8 @@ class _Fit:
         return self.model, report
 
     def _cached(self, derived: Mapping[str, Array]) -> FitReport | None:
-        with suppress(
-            Exception
-        ):  # damage shows in many ways, and a plugin's own fault shows again in training
+        # Damage shows in many ways, and a plugin's own fault shows again in training.
+        with suppress(Exception):
             state, text = self._cache.read()
             self.model = Model(self._method, self._view, derived, self.device)
             self.model.load_state(state)

@@ -83,6 +83,8 @@ class Data:
     """How a user's own tables were read: any `columns`, `encoding`, `time_format` and `exclude`."""
     possible_fees: Mapping[str, float] = field(default_factory=dict)
     """In a user's own tables, the items that may be no product, with their shares of the bundles."""
+    guests: Array = field(default_factory=lambda: np.zeros(0, int))
+    """The users that only stand in for an order's unnamed customer."""
     withdrawn: Array = field(default_factory=lambda: np.zeros(0, int))
     """The items that are not on sale, which a saved model never suggests."""
     everything: Mapping[Task, View] = field(default_factory=dict)

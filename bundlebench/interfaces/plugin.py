@@ -41,7 +41,8 @@ class Published:
     source: str
     second_hand: bool = False
     """Whether the figure was taken from someone's account of the paper."""
-    scenario: str = "standard"
+    scenario: str | None = None
+    """None is the default one."""
     condition: str = "all"
     backbone: str | None = None
     """For an enhancer's figure, the backbone that it was attached to."""

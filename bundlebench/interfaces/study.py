@@ -14,8 +14,8 @@ class Study(Plugin, ABC):
     """Name one task in `tasks`. The first line of the docstring opens the page."""
 
     kind = "study"
-    scenarios: ClassVar[tuple[str, ...]] = ("standard",)
-    """All that it uses. A dataset that one of them does not fit is refused."""
+    scenarios: ClassVar[tuple[str, ...]] = ()
+    """All that it uses, if not just the default one. A dataset that one of them does not fit is refused."""
     backbones: ClassVar[tuple[str, ...]]
     """`--backbone` replaces them."""
     enhancer: ClassVar[str | None] = None

@@ -106,14 +106,5 @@ def summary_frame(records: Iterable[Record]) -> pd.DataFrame:
             note = "; ".join(filter(None, [_variant(table, row), table.headline.empty]))
             where = record.dataset.name, record.task, scenario
             rows.append((*where, row.name, *scores, len(row.records), gains.get(row, ""), note))
-    columns = [
-        "dataset",
-        "task",
-        "scenario",
-        "method",
-        *PAIRED_METRICS,
-        "seeds",
-        f"gain in {RANKED_BY}",
-        "note",
-    ]
+    columns = [*TRIAL[:3], "method", *PAIRED_METRICS, "seeds", f"gain in {RANKED_BY}", "note"]
     return pd.DataFrame(rows, columns=columns)

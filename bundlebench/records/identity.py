@@ -1,7 +1,6 @@
 """When two results are the same. They differ whenever their numbers could, and at no other time."""
 
 import json
-from collections.abc import Mapping
 from typing import Any
 
 from bundlebench.records.schema import DatasetPart, PluginPart, Record
@@ -18,15 +17,6 @@ def overrides(*parts: PluginPart) -> list[str]:
 
 def override(plugin: str, option: str, value: Any) -> str:
     return f"{plugin}.{option}={value if isinstance(value, str) else json.dumps(value, default=str)}"
-
-
-def same_plugin(stored: PluginPart, today: PluginPart, defaults: Mapping[str, Any]) -> bool:
-    """An option that was added since had its default then."""
-    return (stored.name, stored.revision, {**defaults, **stored.options}) == (
-        today.name,
-        today.revision,
-        today.options,
-    )
 
 
 def same_data(record: Record, dataset: DatasetPart) -> bool:

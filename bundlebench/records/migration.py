@@ -11,12 +11,8 @@ def from_format_1(stored: dict[str, Any], out: Path) -> dict[str, Any]:
     dataset = stored["dataset"]
     selector, columns = split_selector(dataset["selector"])
     if Path(selector).is_absolute():
-        reading = {"columns": columns} if columns else {}
-        dataset |= {
-            "selector": shown(selector, None),
-            "origin": origin(Path(selector), out),
-            "reading": reading,
-        }
+        dataset |= {"selector": shown(selector, None), "origin": origin(Path(selector), out)}
+        dataset["reading"] = {"columns": columns} if columns else {}
     for part in (stored["scenario"], stored["backbone"], *stored["enhancers"]):
         part["options"], part["changed"] = opaque(part["options"]), shown(part["changed"], None)
     metrics = {name: "1" for result in stored["results"] for name in result["metrics"]}

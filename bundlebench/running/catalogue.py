@@ -10,8 +10,7 @@ from tabulate import tabulate
 
 from bundlebench import data, registry
 from bundlebench.errors import unknown
-from bundlebench.fitting.configured import configure, options_class, summary
-from bundlebench.fitting.method import ConfiguredMethod
+from bundlebench.fitting.method import ConfiguredMethod, configure, options_class, summary
 from bundlebench.fitting.revisions import revision
 from bundlebench.interfaces import Options
 
@@ -24,9 +23,8 @@ def list_plugins(data_dir: str | Path | None = None) -> pd.DataFrame:
         status = f"error: {entry.error}" if entry.error else "ok"
         if entry.kind == "dataset" and entry.plugin and entry.name not in at_hand:
             status = "on request"
-        rows.append(
-            [entry.kind, entry.name, entry.package, status, summary(entry.plugin) if entry.plugin else ""]
-        )
+        about = summary(entry.plugin) if entry.plugin else ""
+        rows.append([entry.kind, entry.name, entry.package, status, about])
     return pd.DataFrame(rows, columns=["kind", "name", "package", "status", "summary"])
 
 
@@ -53,9 +51,8 @@ def _describe(plugin: type[Any]) -> str:
         inherited = [base.model_fields for base in options_class(plugin).__mro__ if issubclass(base, Options)]
         meanings = {n: f.description for base in inherited[::-1] for n, f in base.items() if f.description}
         rows = [[name, json.dumps(field.default), meanings.get(name, "")] for name, field in fields.items()]
-        parts.append(
-            tabulate(rows, ["option", "default", ""], disable_numparse=True, maxcolwidths=[None, None, 70])
-        )
+        header = ["option", "default", ""]
+        parts.append(tabulate(rows, header, disable_numparse=True, maxcolwidths=[None, None, 70]))
     presets = [
         f"Preset for {dataset}: {', '.join(f'{name}={json.dumps(value)}' for name, value in values.items())}"
         for dataset, values in plugin.presets.items()

@@ -105,10 +105,8 @@ def finish_plan(plan: Plan) -> dict[str, Record]:
 
 def _verify(plan: Plan) -> pd.DataFrame:
     if not (stored := Finished(plan).records):
-        out = plan.request.out
-        raise UsageError(
-            f"{out} has no record of these trials on this data, with these options and revisions."
-        )
+        trials = "these trials on this data, with these options and revisions"
+        raise UsageError(f"{plan.request.out} has no record of {trials}.")
     again = _execute(plan, [plan.trials[key] for key in stored], fresh=True)
     table = compare((stored[record.key], record) for record in again)
     print(table.to_string(index=False))

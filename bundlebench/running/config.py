@@ -59,28 +59,22 @@ def read_config(
         return str(folder) if "/" in dataset or folder.exists() else dataset
 
     def option(value: Any) -> Any:
-        return (
-            None if value == NULL else str(path.parent / value) if _names_file(value, path.parent) else value
-        )
+        if _names_file(value, path.parent):
+            return str(path.parent / value)
+        return None if value == NULL else value
 
     paths = [name for name in ("out", "data_dir", "exclude") if isinstance(values.get(name), str)]
     values |= {name: path.parent / Path(values[name]).expanduser() for name in paths}
     selectors = [split_selector(each) if isinstance(each, str) else (each, {}) for each in request.dataset]
     if columns := {role: header for _, mapped in selectors for role, header in mapped.items()}:
         values["columns"] = columns | request.columns
-    return values | {
-        "dataset": [located(dataset) for dataset, _ in selectors],
-        "options": map_leaves(option, request.options),
-    }
+    values["dataset"] = [located(dataset) for dataset, _ in selectors]
+    return values | {"options": map_leaves(option, request.options)}
 
 
 def overridden(config: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """The config with whatever was given beside it. Options and columns are replaced one by one."""
-    given = {
-        name: value
-        for name, value in given.items()
-        if value is not None and not (isinstance(value, list | tuple) and not value)
-    }
+    given = {n: v for n, v in given.items() if not (isinstance(v, list | tuple | None) and not v)}
     values = {**config, **given}
     options = dict(config.get("options", {}))
     for plugin, changes in given.get("options", {}).items():

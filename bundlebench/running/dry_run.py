@@ -33,55 +33,37 @@ def _train_seconds(trial: Trial, record: Record) -> float:
     return record.costs.train_seconds * (now / then if now and then and record.costs.epochs else 1)
 
 
+def _seconds(trial: Trial, related: list[Record], fitted: bool) -> float:
+    """For one fold, by the records of the same backbone: with the same enhancers, if there are any."""
+    names = [enhancer.name for enhancer in trial.method.enhancers]
+    alike = [record for record in related if [part.name for part in record.enhancers] == names] or related
+    costs = [each.costs.evaluate_seconds + (0 if fitted else _train_seconds(trial, each)) for each in alike]
+    return median(costs) if costs else float("nan")
+
+
 def preview(finished: Finished, verify: bool) -> pd.DataFrame:
     """A row for each trial and each skip. Trials that share a fit count its time once."""
     plan, rows = finished.plan, list[list[object]]()
-    by_backbone = grouped(
-        finished.stored, lambda record: (record.dataset.name, record.task, record.backbone.name)
-    )
+    by_backbone = grouped(finished.stored, lambda each: (each.dataset.name, each.task, each.backbone.name))
+    status, why = ("skipped", "no record to verify") if verify else ("finished", "")
     for job in plan.jobs(plan.trials.values()):
         fitted = not verify and any(trial.key in finished.records for trial in job)
         for trial in job:
             data, method = plan.data[trial.data_key], trial.method
             subject = data.dataset.name, data.task, data.scenario.label, method.label, method.seed
             if (trial.key in finished.records) != verify:
-                rows.append(
-                    [
-                        "skipped" if verify else "finished",
-                        *subject,
-                        None,
-                        "no record to verify" if verify else "",
-                    ]
-                )
+                rows.append([status, *subject, None, why])
                 continue
-            related = by_backbone.get((*subject[:2], method.backbone.name), [])
-            alike = [
-                r for r in related if [e.name for e in r.enhancers] == [e.name for e in method.enhancers]
-            ]
-            costs = [
-                r.costs.evaluate_seconds + (0 if fitted else _train_seconds(trial, r))
-                for r in alike or related
-            ]
-            rows.append(
-                [
-                    "to run",
-                    *subject,
-                    len(data.folds) * median(costs) if costs else None,
-                    _why(trial, finished),
-                ]
-            )
+            seconds = _seconds(trial, by_backbone.get((*subject[:2], method.backbone.name), []), fitted)
+            rows.append(["to run", *subject, len(data.folds) * seconds, _why(trial, finished)])
             fitted = True
     rows += [["skipped", s.dataset, s.task, "", s.subject, None, None, s.reason] for s in plan.skips]
-    rows += [
-        ["failed", "", "", "", subject, None, None, failure.message] for subject, failure in plan.failures
-    ]
+    rows += [["failed", "", "", "", what, None, None, failure.message] for what, failure in plan.failures]
     return pd.DataFrame(rows, columns=COLUMNS).astype({"seed": "Int64", "seconds": float})
 
 
 def total(table: pd.DataFrame) -> str:
-    counts = ", ".join(
-        f"{(table.status == status).sum()} {status}" for status in ("to run", "finished", "skipped")
-    )
+    counts = ", ".join(f"{(table.status == each).sum()} {each}" for each in ("to run", "finished", "skipped"))
     seconds = table.seconds[table.status == "to run"]
     if seconds.isna().all():
         return f"{counts}. No record gives an estimate of the time." if len(seconds) else f"{counts}."

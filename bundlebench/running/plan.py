@@ -102,10 +102,8 @@ def _add_task(plan: Plan, selected: Selected, data: Data, task: Task) -> None:
         return [found for p in suited for found in plan.guarded(f"{p.name} ({data.name}, {task})", steps(p))]
 
     if all(any(task in plugin.tasks for plugin in kind) for kind in (selected.backbones, selected.scenarios)):
-        scenarios, found = (
-            each(selected.scenarios, tests),
-            each(selected.added_baselines + selected.backbones, methods),
-        )
+        scenarios = each(selected.scenarios, tests)
+        found = each(selected.added_baselines + selected.backbones, methods)
         for seed, method, scenario in product(range(request.seeds), found, scenarios):
             plan.add(replace(method, seed=seed), scenario)
 

@@ -11,9 +11,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, NonNegativeInt, Pos
 from bundlebench import data as datasets
 from bundlebench import registry
 from bundlebench.errors import UsageError, first_problem, unknown
-from bundlebench.fitting.configured import ConfiguredPlugin, configure, sweep
 from bundlebench.fitting.machine import FitEnvironment, choose_device
-from bundlebench.fitting.method import ConfiguredMethod
+from bundlebench.fitting.method import ConfiguredMethod, ConfiguredPlugin, configure, sweep
 from bundlebench.interfaces import Data, Task, View
 from bundlebench.running.config import overridden, read_config
 from bundlebench.running.scenario_data import board_name, distinct_name
@@ -108,7 +107,7 @@ class Request(BaseModel):
         return FitEnvironment(self.device, self.threads, self.kernels)
 
     @property
-    def reading(self) -> datasets.ReadArguments:
+    def reading(self) -> dict[str, Any]:
         return {"encoding": self.encoding, "time_format": self.time_format, "exclude": self.exclude}
 
     def load(self, dataset: Any) -> Data:

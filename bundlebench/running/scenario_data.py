@@ -8,7 +8,7 @@ from pathlib import Path
 
 from bundlebench import registry
 from bundlebench.data.lookup import Ids
-from bundlebench.fitting.configured import ConfiguredPlugin
+from bundlebench.fitting.method import ConfiguredPlugin
 from bundlebench.interfaces import Array, Condition, Data, Holdout, Task, View
 from bundlebench.records.paths import origin, shown
 from bundlebench.records.schema import DatasetPart

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from bundlebench import registry
 from bundlebench.errors import UsageError, unknown
-from bundlebench.fitting.configured import check_names
+from bundlebench.fitting.method import check_names
 from bundlebench.fitting.revisions import revision
 from bundlebench.interfaces import Metric
 from bundlebench.running.request import Request
@@ -50,9 +50,7 @@ def select_metrics(task: str, names: Collection[str]) -> list[SelectedMetric]:
 
 
 def find_stack(given: Any) -> Stack:
-    parts = (
-        given.split("+") if isinstance(given, str) else given if isinstance(given, tuple | list) else [given]
-    )
+    parts = given.split("+") if isinstance(given, str) else [given] if isinstance(given, type) else given
     stack = tuple(registry.find("enhancer", part) for part in parts if part != "none")
     if len({enhancer.name for enhancer in stack}) < len(stack):
         raise UsageError(f"The stack '{given}' names an enhancer twice.")
@@ -69,9 +67,7 @@ def select(request: Request) -> Selected:
     if not request.all and not request.backbone:
         raise UsageError("Name a backbone with --backbone, or run them all with --all.")
     backbones = _find_all("backbone", request.backbone, request.all)
-    scenarios = _find_all(
-        "scenario", request.scenario or ([] if request.all else [registry.default("scenario")]), True
-    )
+    scenarios = _find_all("scenario", request.scenario, request.all) or [registry.default("scenario")]
     stacks = [find_stack(given) for given in request.enhancer]
     if request.all and not stacks:
         stacks = [(enhancer,) for enhancer in registry.plugins("enhancer").values()]

@@ -13,6 +13,7 @@ from statistics import fmean
 
 import numpy as np
 
+from bundlebench import registry
 from bundlebench.errors import BundleBenchError, NotFiniteError
 from bundlebench.evaluation import measure
 from bundlebench.fitting.machine import FitEnvironment, PeakMemory
@@ -81,9 +82,7 @@ class QueryScores:
 
     def _result(self, condition: str) -> Result:
         buckets, folds = _buckets(np.concatenate(self.ids[condition])), self.values[condition]
-        values = {
-            name: np.concatenate([fold[name] for fold in folds]) for name in (folds[0] if folds else ())
-        }
+        values = {name: np.concatenate([fold[name] for fold in folds]) for name in next(iter(folds), ())}
         counts = {name: int(np.sum(~np.isnan(column))) for name, column in values.items()}
         return Result(
             condition=condition,
@@ -195,9 +194,10 @@ def _published(method: ConfiguredMethod, data: ScenarioData) -> list[PublishedPa
     if len(method.enhancers) > 1 or data.scenario.changed or not data.published_as:
         return []
     subject = data.scenario.name, method.backbone.name if method.enhancers else None
+    usual = registry.default("scenario").name
     return [
         PublishedPart(**{name: getattr(figure, name) for name in PublishedPart.model_fields})
         for figure in vars(method.plugins[-1].plugin).get("published", ())
         if figure.dataset in (data.published_as, data.dataset.name)
-        and (figure.scenario, figure.backbone) == subject
+        and (figure.scenario or usual, figure.backbone) == subject
     ]

@@ -24,11 +24,7 @@ def compare(pairs: Iterable[tuple[Record, Record]]) -> pd.DataFrame:
             for metric in PAIRED_METRICS if result.queries else ():
                 old, now = before.get(result.condition, {}).get(metric, float("nan")), result.metrics[metric]
                 tolerance = most * min(max(old, now) / FULL_FROM, 1)
-                scores = {
-                    "stored": old,
-                    "new": now,
-                    "tolerance": tolerance,
-                    "agrees": abs(old - now) <= tolerance,
-                }
+                agrees = abs(old - now) <= tolerance
+                scores = {"stored": old, "new": now, "tolerance": tolerance, "agrees": agrees}
                 rows.append({**trial, "condition": result.condition, "metric": metric, **scores})
     return pd.DataFrame(rows)

@@ -12,19 +12,19 @@ from bundlebench.data import load_for_training
 from bundlebench.data.fees import fees_in_words
 from bundlebench.errors import BundleBenchError, UsageError
 from bundlebench.fitting.cache import CachedFit
-from bundlebench.fitting.machine import FitEnvironment
 from bundlebench.fitting.method import PROTOCOL, ConfiguredMethod
 from bundlebench.fitting.model import Model, savable
 from bundlebench.fitting.training import train_model
 from bundlebench.interfaces import TASKS, Array, Data, Split, Task, View
 from bundlebench.running.progress import Bars, console
 from bundlebench.running.request import Request
-from bundlebench.running.selection import select
+from bundlebench.running.selection import find_stack, select
 from bundlebench.serving.comparison import Comparison, Contender
 from bundlebench.serving.ranker import SAMPLE_QUERIES, Ranker
 from bundlebench.serving.restoring import to_arrays
-from bundlebench.serving.saving import Manifest, SavedPlugin, SavedTask, check_destination, under, write_model
+from bundlebench.serving.saving import Manifest, SavedPlugin, SavedTask, check_destination, write_model
 from bundlebench.serving.suggestions import TrainedModel
+from bundlebench.storage import under
 
 
 def train(
@@ -42,9 +42,8 @@ def train(
     construction. The model's validation scores are printed beside the baselines'. With no backbone and no
     enhancer, the best of them is taken.
     """
-    request = Request.of_one_method(
-        config, dataset=dataset, backbone=backbone, enhancer=enhancer, **arguments
-    )
+    arguments |= {"dataset": dataset, "backbone": backbone, "enhancer": enhancer}
+    request = Request.of_one_method(config, **arguments)
     backbones, rivals = _backbones(request)
     stack = select(request.but(backbone=backbones + rivals, baselines=False)).stacks[-1]
     if save is not None:
@@ -57,15 +56,9 @@ def train(
     tasks, rankers, arrays = {}, {}, dict[str, Array]()
     for task, own in methods.items():
         (split,), view = data.splits[task], data.everything[task]
-        others = (
-            request.method([plugin], data, split.train)
-            for plugin in rivals
-            if plugin.name != own.backbone.name
-        )
+        others = (request.method([p], data, split.train) for p in rivals if p.name != own.backbone.name)
         able = [other for other in others if not other.skip_reason(split.train)]
-        model, tasks[task] = _fit(
-            own, able, not (request.backbone or stack), split, view, request.environment
-        )
+        model, tasks[task] = _fit(own, able, split, view, request)
         rankers[task] = Ranker.from_state(model.method, view, model.derived, model.state())
         sample = rankers[task].sample(split.valid.queries[:SAMPLE_QUERIES])
         # A GPU draws other random numbers than the CPU that answers.
@@ -87,9 +80,7 @@ def _backbones(request: Request) -> tuple[list[type[Any]], list[type[Any]]]:
     """Those that were named, or else the default one; and those to compare them with."""
     installed = [plugin for plugin in registry.plugins("backbone").values() if savable(plugin)]
     # Chance is no model, however it scores.
-    rivals = [
-        plugin for plugin in installed if plugin.baseline and plugin.deterministic and request.baselines
-    ]
+    rivals = [each for each in installed if each.baseline and each.deterministic and request.baselines]
     if request.backbone:
         return list(dict.fromkeys(registry.find("backbone", each) for each in request.backbone)), rivals
     defaults = [plugin for plugin in installed if vars(plugin).get("default")]
@@ -109,9 +100,8 @@ def _methods(
         if len(able) == 2 and all(set(plugin.tasks) == set(TASKS) for plugin in able):
             able = [able[TASKS.index(task)]]
         if len(able) > 1:
-            raise UsageError(
-                f"Both {able[0].name} and {able[1].name} are for {task}. Name one for each task."
-            )
+            both = f"Both {able[0].name} and {able[1].name}"
+            raise UsageError(f"{both} are for {task}. Name one for each task.")
         if not savable(able[0]):
             raise UsageError(f"{able[0].name} cannot be saved, as it has no `state` and `load_state`.")
         enhancers = [plugin for plugin in stack if task in plugin.tasks]
@@ -134,17 +124,13 @@ def _methods(
 
 
 def _fit(
-    own: ConfiguredMethod,
-    rivals: Sequence[ConfiguredMethod],
-    takes_best: bool,
-    split: Split,
-    view: View,
-    environment: FitEnvironment,
+    own: ConfiguredMethod, rivals: Sequence[ConfiguredMethod], split: Split, view: View, request: Request
 ) -> tuple[Model, SavedTask]:
     with Bars(len(rivals) + 2) as bars:
-        environment = replace(environment, on_epoch=bars.epoch)
+        environment = replace(request.environment, on_epoch=bars.epoch)
         comparison = Comparison.of(own, rivals, split, environment, bars)
-        chosen = comparison.best if takes_best else comparison.own
+        named = request.backbone or any(map(find_stack, request.enhancer))
+        chosen = comparison.own if named else comparison.best
         model, _ = train_model(chosen.method, view, chosen.rehearsal, environment)
         bars.fit_done(f"{chosen.method.label} ({view.task}, on all the data)")
     print(*comparison.in_words(chosen), sep="\n")
@@ -184,5 +170,6 @@ def _manifest(data: Data, tasks: dict[Task, SavedTask]) -> Manifest:
         titles=data.titles,
         texts=view.texts,
         categories=view.categories,
+        guests=data.users[data.guests].tolist(),
         withdrawn=data.items[data.withdrawn].tolist(),
     )

@@ -13,7 +13,8 @@ from bundlebench.evaluation.ranking import BLOCK_SCORES
 from bundlebench.fitting.method import ConfiguredMethod
 from bundlebench.fitting.model import Model, seeded
 from bundlebench.interfaces import Array, Matrix, Queries, View
-from bundlebench.serving.saving import from_matrix, to_matrix, under, within
+from bundlebench.serving.saving import from_matrix, to_matrix
+from bundlebench.storage import under, within
 
 SAMPLE_QUERIES, SAMPLE_RANKS = 32, 10
 Rescorer: TypeAlias = Callable[[Tensor, Array], Tensor]
@@ -61,9 +62,8 @@ class Ranker:
         """Each query's k best ids and their scores, as `rank` gives them. Ties follow `allowed`'s order."""
 
         def scores(block: Queries) -> Tensor:
-            found = own_copy(
-                self._scorer(queries if len(block) == len(queries) else queries[block.ids])
-            ).cpu()
+            asked = queries if len(block) == len(queries) else queries[block.ids]
+            found = own_copy(self._scorer(asked)).cpu()
             found = rescore(found, block.ids) if rescore else found
             return found if allowed is None else found.index_select(1, torch.from_numpy(allowed))
 
@@ -78,12 +78,7 @@ class Ranker:
     def sample(self, queries: Queries) -> dict[str, Array]:
         """A few answers, by which other code can tell whether it gives the same."""
         top, scores = self.top(queries, SAMPLE_RANKS, queries.known)
-        return {
-            "ids": queries.ids,
-            **under("known", from_matrix(queries.known)),
-            "top": top,
-            "scores": scores,
-        }
+        return {"ids": queries.ids, "top": top, "scores": scores} | under("known", from_matrix(queries.known))
 
     def repeats(self, sample: Mapping[str, Array]) -> bool:
         """Whether the sample's candidates are still the best, with the same scores but for rounding."""

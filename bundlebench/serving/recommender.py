@@ -24,6 +24,10 @@ from bundlebench.nn import Sparse, inverse_power
 from bundlebench.serving.ranker import Ranker
 
 
+def without(ids: Array, unwanted: Array) -> Array:
+    return ids[~np.isin(ids, unwanted)] if len(unwanted) else ids
+
+
 def _grown(matrix: Matrix, shape: tuple[int, int], rows: ArrayLike = (), columns: ArrayLike = ()) -> Matrix:
     """The matrix in a larger shape, with these pairs added."""
     old_rows, old_columns = matrix.nonzero()
@@ -79,12 +83,8 @@ class Recommender:
         people = self.today if self.scores_new("users") else known
         bundles = self.today.bundles if self.scores_new("bundles") else known.bundles
         bought = _grown(people.user_bundle[:, :bundles], (people.users, bundles))
-        seen = replace(
-            known,
-            user_bundle=bought,
-            user_item=people.user_item,
-            bundle_item=self.today.bundle_item[:bundles],
-        )
+        contents = self.today.bundle_item[:bundles]
+        seen = replace(known, user_bundle=bought, user_item=people.user_item, bundle_item=contents)
         return Ranker(self.trained.model, known, seen)
 
     @cached_property
@@ -139,9 +139,5 @@ class Recommender:
                 scores[fell_back[rows]] = torch.tensor(self._sales, dtype=scores.dtype)
             return scores
 
-        allowed = (
-            self._best_sellers[~np.isin(self._best_sellers, unwanted)]
-            if len(unwanted)
-            else self._best_sellers
-        )
+        allowed = without(self._best_sellers, unwanted)
         return *self.ranker.top(Queries(seen, view.user_bundle[seen]), k, bought, allowed, rescore), fell_back

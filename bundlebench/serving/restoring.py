@@ -8,24 +8,21 @@ from typing import Any
 from bundlebench import registry
 from bundlebench.data.loading import split_for_training
 from bundlebench.errors import DataError, UsageError
-from bundlebench.fitting.configured import ConfiguredPlugin, validated
 from bundlebench.fitting.machine import FitEnvironment
-from bundlebench.fitting.method import PROTOCOL, ConfiguredMethod
+from bundlebench.fitting.method import PROTOCOL, ConfiguredMethod, ConfiguredPlugin, validated
 from bundlebench.fitting.model import Model
 from bundlebench.fitting.training import Rehearsal, train_model
 from bundlebench.interfaces import Array, Task, View
 from bundlebench.running.progress import console
 from bundlebench.serving.ranker import Ranker
-from bundlebench.serving.saving import RELATIONS, Manifest, SavedPlugin, from_matrix, to_matrix, under, within
+from bundlebench.serving.saving import RELATIONS, Manifest, SavedPlugin, from_matrix, to_matrix
+from bundlebench.storage import under, within
 
 
 def to_arrays(model: Model, view: View) -> dict[str, Array]:
-    arrays = (
-        under("state", model.state()) | under("derived", model.derived) | under("features", view.features)
-    )
-    for name, matrix in view.relations.items():
-        arrays |= under(name, from_matrix(matrix))
-    return arrays
+    parts = {name: from_matrix(matrix) for name, matrix in view.relations.items()}
+    parts |= {"state": model.state(), "derived": dict(model.derived), "features": dict(view.features)}
+    return {name: array for owner, part in parts.items() for name, array in under(owner, part).items()}
 
 
 def _configured(kind: str, saved: SavedPlugin, own: Sequence[type[Any]], view: View) -> ConfiguredPlugin:
@@ -40,10 +37,9 @@ def _configured(kind: str, saved: SavedPlugin, own: Sequence[type[Any]], view: V
 
 def _fitted_again(method: ConfiguredMethod, view: View) -> Ranker:
     split, environment = split_for_training(view), FitEnvironment()
-    rehearsal = Rehearsal(
-        split.train, split.valid, train_model(method, split.train, split.valid, environment)[1]
-    )
-    return Ranker(train_model(method, view, rehearsal, environment)[0], view)
+    _, report = train_model(method, split.train, split.valid, environment)
+    model, _ = train_model(method, view, Rehearsal(split.train, split.valid, report), environment)
+    return Ranker(model, view)
 
 
 def from_arrays(

@@ -13,9 +13,10 @@ import safetensors.numpy
 from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
 
 from bundlebench import registry
+from bundlebench.data.orders import GUEST
 from bundlebench.errors import DataError, UsageError, first_problem
 from bundlebench.interfaces import Array, Matrix, Task, column_counts
-from bundlebench.storage import atomic, digest, is_writable
+from bundlebench.storage import atomic, digest, is_writable, within
 
 MANIFEST, KIND, FORMAT = "model.json", "bundlebench-model", 2
 RELATIONS = "user_bundle", "user_item", "bundle_item"
@@ -61,16 +62,10 @@ class Manifest(_Part):
     titles: tuple[str, ...] | None
     texts: tuple[str, ...] | None
     categories: tuple[str, ...] | None
+    guests: list[str]
+    """Users that only stand in for an order's unnamed customer."""
     withdrawn: list[str] = []
     """Items that are not on sale."""
-
-
-def under(prefix: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
-    return {f"{prefix}/{name}": array for name, array in arrays.items()}
-
-
-def within(prefix: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
-    return {name.removeprefix(f"{prefix}/"): a for name, a in arrays.items() if name.startswith(f"{prefix}/")}
 
 
 def from_matrix(matrix: Matrix) -> dict[str, Array]:
@@ -150,7 +145,9 @@ def read_model(folder: Path) -> tuple[Manifest, dict[str, Array]]:
         raise damaged(f"{MANIFEST} is not what `train` writes")
     _check_format(folder, header)
     try:
-        manifest = Manifest.model_validate(header | {"format": FORMAT})
+        # Where they are not listed, only their names tell.
+        guests = [user for user in header.get("users") or () if str(user).startswith(GUEST)]
+        manifest = Manifest.model_validate({"guests": guests} | header | {"format": FORMAT})
     except ValidationError as error:
         raise damaged(first_problem(error)) from None
     try:
@@ -162,15 +159,11 @@ def read_model(folder: Path) -> tuple[Manifest, dict[str, Array]]:
     if _name(content) != manifest.arrays:
         raise damaged(f"{manifest.arrays} fails its checksum")
     arrays = safetensors.numpy.load(content)
-    ours, shapes = _ids_checksum(manifest), {"user_item": manifest.items, "user_bundle": manifest.bundles}
+    ours, task = _ids_checksum(manifest), next(iter(manifest.tasks))
     # Format 1 has no checksum of them, but a list that was cut short still shows.
-    shapes = {
-        f"{t}/{name}/shape": ids
-        for t in manifest.tasks
-        for name, ids in shapes.items()
-        if (t, name) != ("construction", "user_bundle")
-    }
-    cut = any(arrays[name].tolist() != [len(manifest.users), len(ids)] for name, ids in shapes.items())
+    shapes = {f"{task}/user_item/shape": manifest.items, "recommendation/user_bundle/shape": manifest.bundles}
+    users = len(manifest.users)
+    cut = any(arrays[name].tolist() != [users, len(ids)] for name, ids in shapes.items() if name in arrays)
     if cut or not np.array_equal(arrays.get("ids", ours), ours):
         raise damaged(f"the ids in {MANIFEST} are not those that it was trained with")
     return _from_format_1(manifest, arrays) if header["format"] == 1 else manifest, arrays

@@ -14,7 +14,6 @@ import pandas as pd
 from torch import Tensor
 
 from bundlebench.data.lookup import Ids, names_of, table_of
-from bundlebench.data.orders import GUEST
 from bundlebench.data.read.options import Listing
 from bundlebench.data.read.tables import Source, counted, examples
 from bundlebench.errors import UsageError
@@ -25,13 +24,13 @@ from bundlebench.interfaces import (
     binary_matrix,
     by_popularity,
     column_counts,
-    row_counts,
 )
 from bundlebench.running.progress import console
 from bundlebench.serving.ranker import Ranker
-from bundlebench.serving.recommender import Recommender
+from bundlebench.serving.recommender import Recommender, without
 from bundlebench.serving.restoring import from_arrays
-from bundlebench.serving.saving import Manifest, read_model, to_matrix, within
+from bundlebench.serving.saving import Manifest, read_model, to_matrix
+from bundlebench.storage import within
 
 
 class TrainedModel:
@@ -52,9 +51,7 @@ class TrainedModel:
         self._titles = pd.array(manifest.titles, "str") if manifest.titles else None
         if ranker := rankers.get("recommendation"):
             today = ranker.view
-            if bought := within(
-                "recommendation/bought", arrays
-            ):  # format 1 has its validation pairs only here
+            if bought := within("recommendation/bought", arrays):  # format 1's validation pairs
                 today = replace(today, user_bundle=to_matrix(bought))
             ids = Ids("user", manifest.users), Ids("bundle", manifest.bundles)
             self._recommender = Recommender(ranker, *ids, today, np.ones(today.bundles, bool))
@@ -76,9 +73,7 @@ class TrainedModel:
         """
         self._ranker("recommendation")
         notes: list[str] = []
-        today = (
-            self._recommender if bundles is None else self._with_bundles(self._recommender, bundles, notes)
-        )
+        today = self._recommender if bundles is None else self._with_bundles(bundles, notes)
         if items is not None:
             if user is None:
                 raise UsageError("Name the user who bought these items. The user may be new.")
@@ -87,9 +82,7 @@ class TrainedModel:
         if history is not None:
             today = self._with_history(today, history, notes)
         if user is None:
-            # The stand-ins that the dataset made for orders without a customer are left out.
-            guests = np.asarray(pd.Index(today.users.names).str.startswith(GUEST))
-            users = np.flatnonzero(~guests | (row_counts(today.today.user_bundle) > 0))
+            users = without(np.arange(len(today.users)), today.users.numbers(self.manifest.guests))
             names = today.users.names.take(users)
         else:
             users = today.users.numbers(asked := names_of(user))
@@ -108,7 +101,7 @@ class TrainedModel:
         """The model with today's `bundle, item` table. New bundles are scored, and absent ones are not."""
         self._ranker("recommendation")
         notes: list[str] = []
-        return self._with(self._with_bundles(self._recommender, bundles, notes), notes)
+        return self._with(self._with_bundles(bundles, notes), notes)
 
     def with_history(self, history: Source) -> Self:
         """The model with purchases since training, of known or new users: `user`, and `item` or `bundle`."""
@@ -131,9 +124,7 @@ class TrainedModel:
         if only is not None:
             allowed = allowed[np.isin(allowed, self._items.listed(only, self.columns, self.encoding, notes))]
         if not len(allowed):
-            raise UsageError(
-                "Every item that is listed is excluded or not on sale, so none is left to suggest."
-            )
+            raise UsageError("Every listed item is excluded or not on sale, so none is left to suggest.")
         _, ranks, top, scores = self._partners(Queries(np.zeros(1, int), known), k, allowed, notes)
         return _frame({"rank": ranks, **self._named("item", "title", top), "score": scores}, notes)
 
@@ -149,16 +140,13 @@ class TrainedModel:
         offered = self._by_popularity[np.isin(self._by_popularity, allowed)]
         popular = np.setdiff1d(offered[: math.ceil(ratio * len(allowed) - 1e-9)], slow)
         if not len(popular):
-            raise UsageError(
-                "Every popular item is listed as slow or excluded, so none is left as a partner."
-            )
+            raise UsageError("Every popular item is slow or excluded, so none is left as a partner.")
         known = binary_matrix(np.arange(len(slow)), slow, (len(slow), len(self._items)))
         allowed = allowed[np.isin(allowed, popular)]
         rows, ranks, top, scores = self._partners(Queries(slow, known), k, allowed, notes)
         partners = self._named("partner", "partner_title", top)
-        return _frame(
-            {**self._named("item", "title", slow[rows]), "rank": ranks, **partners, "score": scores}, notes
-        )
+        promoted = self._named("item", "title", slow[rows])
+        return _frame({**promoted, "rank": ranks, **partners, "score": scores}, notes)
 
     def _partners(self, queries: Queries, k: int, allowed: Array, notes: list[str]) -> tuple[Array, ...]:
         ranker, level = self._ranker("construction"), np.zeros(len(queries), bool)
@@ -169,10 +157,8 @@ class TrainedModel:
 
         found = ranker.top(queries, _count(k), queries.known, allowed, watch)
         if level.any():
-            names = list(self._items.names[queries.known[level].indices])
-            notes.append(
-                f"Best sellers, since {ranker.model.method.label} knows nothing about{examples(names)}."
-            )
+            names = examples(list(self._items.names[queries.known[level].indices]))
+            notes.append(f"Best sellers, since {ranker.model.method.label} knows nothing about{names}.")
         return _flat(*found)
 
     def _with(self, recommender: Recommender, notes: list[str]) -> Self:
@@ -182,7 +168,8 @@ class TrainedModel:
         _ = recommender.ranker  # encoded now, so that no query waits for it
         return changed
 
-    def _with_bundles(self, today: Recommender, bundles: Listing, notes: list[str]) -> Recommender:
+    def _with_bundles(self, bundles: Listing, notes: list[str]) -> Recommender:
+        today = self._recommender
         table, where = table_of(bundles, ["bundle", "item"], self.columns, self.encoding)
         items = self._items.known(table["item"].tolist(), where, notes)
         changed = today.with_bundles(table["bundle"][items >= 0].tolist(), items[items >= 0])
@@ -190,9 +177,8 @@ class TrainedModel:
             count = counted(len(new), "new bundle")
             notes.append(f"Scored {count} by the items{examples(new)}.{today.bundles.hint(new)}")
         if left_out := np.sum(~changed.on_offer):
-            notes.append(
-                f"{left_out:,} of {len(today.bundles):,} bundles are not listed, so are not suggested."
-            )
+            count = f"{left_out:,} of {len(today.bundles):,} bundles"
+            notes.append(f"{count} are not listed, so are not suggested.")
         return changed
 
     def _with_history(self, today: Recommender, history: Source, notes: list[str]) -> Recommender:
@@ -214,12 +200,7 @@ class TrainedModel:
         return ids.numbers(names)
 
     def _on_sale(self, exclude: Listing | None, notes: list[str]) -> Array:
-        unwanted = self._unwanted(self._items, exclude, notes)
-        return (
-            self._best_sellers[~np.isin(self._best_sellers, unwanted)]
-            if len(unwanted)
-            else self._best_sellers
-        )
+        return without(self._best_sellers, self._unwanted(self._items, exclude, notes))
 
     def _ranker(self, task: Task) -> Ranker:
         if task not in self._rankers:
@@ -227,16 +208,15 @@ class TrainedModel:
         return self._rankers[task]
 
     def _named(self, column: str, title: str, items: Array) -> dict[str, Any]:
-        return {column: self._items.names.take(items)} | (
-            {} if self._titles is None else {title: self._titles.take(items)}
-        )
+        titles = {} if self._titles is None else {title: self._titles.take(items)}
+        return {column: self._items.names.take(items), **titles}
 
     @cached_property
     def _best_sellers(self) -> Array:
         """The items on sale, by their bundles and then by their users. Ties in a score follow this order."""
         view = self._ranker("construction").view
         order = np.lexsort([-column_counts(view.user_item), -column_counts(view.bundle_item)])
-        return order[~np.isin(order, self._items.numbers(self.manifest.withdrawn))]
+        return without(order, self._items.numbers(self.manifest.withdrawn))
 
     @cached_property
     def _by_popularity(self) -> Array:

@@ -1,26 +1,15 @@
 """What a study is handed, and what it makes its page of."""
 
-from bundlebench.boards.figures import Chart, Panel, Point, Series
-from bundlebench.records.comparisons import Comparison
-from bundlebench.records.statistics import estimate
-from bundlebench.studies.fitted import Fitted
-from bundlebench.studies.lab import Lab
-from bundlebench.studies.latex import Cell, PaperTable
-from bundlebench.studies.page import Section
-from bundlebench.studies.runs import Method, Runs
-
-__all__ = [
-    "Cell",
-    "Chart",
-    "Comparison",
-    "Fitted",
-    "Lab",
-    "Method",
-    "Panel",
-    "PaperTable",
-    "Point",
-    "Runs",
-    "Section",
-    "Series",
-    "estimate",
-]
+from bundlebench.boards.figures import Chart as Chart
+from bundlebench.boards.figures import Panel as Panel
+from bundlebench.boards.figures import Point as Point
+from bundlebench.boards.figures import Series as Series
+from bundlebench.records.comparisons import Comparison as Comparison
+from bundlebench.records.statistics import estimate as estimate
+from bundlebench.studies.lab import Fitted as Fitted
+from bundlebench.studies.lab import Lab as Lab
+from bundlebench.studies.latex import Cell as Cell
+from bundlebench.studies.latex import PaperTable as PaperTable
+from bundlebench.studies.page import Section as Section
+from bundlebench.studies.runs import Method as Method
+from bundlebench.studies.runs import Runs as Runs

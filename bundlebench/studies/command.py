@@ -9,7 +9,7 @@ from bundlebench import registry
 from bundlebench.boards.runs import command_line, dataset_flags
 from bundlebench.boards.writing import update, write_boards
 from bundlebench.errors import UsageError
-from bundlebench.fitting.configured import summary
+from bundlebench.fitting.method import summary
 from bundlebench.interfaces import Study
 from bundlebench.records.identity import override
 from bundlebench.records.paths import shown
@@ -88,11 +88,7 @@ def _command(request: Request, subjects: Subjects, labs: Sequence[Lab]) -> str:
         *(("--backbone", name) for name in subjects.backbones if request.backbone),
         ("--enhancer", subjects.enhancer if subjects.enhancer != subjects.study.enhancer else None),
         *(("--against", name) for name in subjects.against or ["none"] if request.enhancer),
-        *(
-            ("--set", override(plugin, *each))
-            for plugin, values in options.items()
-            for each in values.items()
-        ),
+        *(("--set", override(name, *each)) for name, its in options.items() for each in its.items()),
         ("--epochs", request.epochs),
         ("--seeds", request.seeds if any(lab.records for lab in labs) else None),
         ("--threads", request.threads),

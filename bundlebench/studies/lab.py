@@ -1,24 +1,69 @@
-"""What the harness lends to a study: one dataset, and the means to train on it."""
+"""What the harness lends to a study: one dataset, the means to train on it, and a look inside a model."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
+import torch
+from torch import Tensor
+
 from bundlebench import registry
 from bundlebench.errors import UsageError
-from bundlebench.fitting.configured import ConfiguredPlugin
-from bundlebench.fitting.method import ConfiguredMethod
+from bundlebench.fitting.machine import FitEnvironment
+from bundlebench.fitting.method import ConfiguredMethod, ConfiguredPlugin
+from bundlebench.fitting.model import Model
 from bundlebench.fitting.training import train_model
-from bundlebench.interfaces import Data, Options, Study
+from bundlebench.interfaces import Array, Condition, Data, Enhancer, Options, Scorer, Study, View
 from bundlebench.records.schema import Record
 from bundlebench.running.command import finish_plan, raise_failures
 from bundlebench.running.plan import Plan
 from bundlebench.running.progress import Bars
 from bundlebench.running.request import Request
 from bundlebench.running.scenario_data import ScenarioData
-from bundlebench.studies.fitted import Fitted
 from bundlebench.studies.runs import Method, Runs
+
+
+class _Listener(Enhancer):
+    name = "listener"
+    heard: Tensor | None = None
+
+    def tap(self, name: str, values: Tensor, ids: Tensor | None) -> Tensor:
+        if ids is None:
+            self.heard = values.clone()
+        return values
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """One fold's model of seed 0, as its trials test it."""
+
+    _model: Model
+    _environment: FitEnvironment
+    conditions: dict[str, Condition]
+    headline: Condition
+
+    @contextmanager
+    def scorer(self, view: View) -> Iterator[Scorer]:
+        """Rank with it through `bundlebench.evaluation.rank`, which excludes what a query knows."""
+        model = self._model
+        with self._environment.entered(), model.scoring(model.private(view)) as scorer:
+            yield scorer
+
+    def tapped(self, tap: str, view: View, enhanced: bool = True) -> Array:
+        """The last matrix to pass the tap as the view is encoded: after the enhancers, or before them."""
+        backbone, listener = self._model.backbone, _Listener(None, view, {})
+        listener.needs, listener.generator = (tap,), torch.Generator()  # type: ignore[misc]
+        attached = backbone.enhancers
+        backbone.enhancers = [*attached, listener] if enhanced else [listener, *attached]
+        try:
+            with self.scorer(view):
+                if listener.heard is None:
+                    raise UsageError(f"{backbone.name} does not pass all of {tap} when it encodes a view.")
+                return listener.heard.cpu().numpy()
+        finally:
+            backbone.enhancers = attached
 
 
 @dataclass(frozen=True)
@@ -49,7 +94,7 @@ class Lab:
         self.study = subjects.study(self._usable(subjects.study).options)
         self._tests = {
             name: ScenarioData.of(data, task, self._usable(self._plugin("scenario", name)), request.out)
-            for name in subjects.study.scenarios
+            for name in subjects.study.scenarios or [registry.default("scenario").name]
         }
         self.backbones = [name for name in subjects.backbones if self._runs(Method(name))]
         self.enhanced = [name for name in self.backbones if self._runs(Method(name, self.enhancer))]

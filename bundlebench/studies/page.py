@@ -53,19 +53,12 @@ def page_files(
             return part if isinstance(part, Markdown) else escape(part)
         return render(part, "markdown")
 
-    blocks = [
-        MARK,
-        f"# {escape(opening.title)}",
-        *map(block, opening.parts),
-        f"```sh\n{one_line(command)}\n```",
-    ]
+    blocks = [MARK, f"# {escape(opening.title)}", *map(block, opening.parts)]
+    blocks.append(f"```sh\n{one_line(command)}\n```")
     for section in sections:
         blocks += [f"## {escape(section.title)}", *map(block, section.parts)]
     if skipped:
-        blocks += [
-            "## Left out",
-            "\n".join(f"- {escape(f'{name}: {why}.')}" for name, why in skipped.items()),
-        ]
+        blocks += ["## Left out", "\n".join(f"- {escape(f'{n}: {why}.')}" for n, why in skipped.items())]
     files: dict[Path, str | Chart | None] = dict.fromkeys(figures_of(path))
     links = ["[The dataset's board](../README.md)"] if any(path.parents[1].glob("records/*.json")) else []
     if latex := [str(table) for table in tables]:

@@ -15,9 +15,8 @@ from bundlebench.data.read.headers import Schema
 from bundlebench.data.read.tables import Source, Table, open_table
 from bundlebench.errors import DataError, UsageError
 from bundlebench.evaluation import measure
-from bundlebench.fitting.configured import ConfiguredPlugin
 from bundlebench.fitting.machine import FitEnvironment
-from bundlebench.fitting.method import ConfiguredMethod
+from bundlebench.fitting.method import ConfiguredMethod, ConfiguredPlugin
 from bundlebench.fitting.training import FitReport
 from bundlebench.interfaces import Backbone, Data, Matrix, Options, Scorer, Task, row_counts
 from bundlebench.records.frames import results_frame
@@ -87,16 +86,12 @@ def _record(name: str, seed: int, scenario_data: ScenarioData, ranks: Mapping[st
     metrics, query_scores, started = [metric() for metric in kinds], QueryScores(), time.perf_counter()
     for fold in scenario_data.folds:
         for test in fold.conditions:
-            query_scores.add(
-                test, measure(_scorer(ranks[test.name]), test.holdout, test.view, metrics, floor=0)
-            )
+            values = measure(_scorer(ranks[test.name]), test.holdout, test.view, metrics, floor=0)
+            query_scores.add(test, values)
     query_scores.seconds = time.perf_counter() - started
     plugin = type("Submission", (Backbone,), {"name": name, "__doc__": "Rankings from a file."})
-    trial = Trial(
-        scenario_data.key,
-        ConfiguredMethod(ConfiguredPlugin(plugin, Options(), "submitted"), seed=seed),
-        kinds,
-    )
+    method = ConfiguredMethod(ConfiguredPlugin(plugin, Options(), "submitted"), seed=seed)
+    trial = Trial(scenario_data.key, method, kinds)
     untrained = FitReport(environment=FitEnvironment().describe())
     record = make_record(trial, scenario_data, query_scores, [untrained] * len(scenario_data.folds), 0)
     content = [[matrix.indptr, matrix.indices, matrix.data] for matrix in ranks.values()]

@@ -13,8 +13,7 @@ from torch import Tensor
 
 from bundlebench import data
 from bundlebench.evaluation import validate
-from bundlebench.fitting.configured import configure
-from bundlebench.fitting.method import ConfiguredMethod
+from bundlebench.fitting.method import ConfiguredMethod, configure
 from bundlebench.fitting.model import Model
 from bundlebench.interfaces import Backbone, Dataset, Enhancer, Holdout, Scenario, Split, keep_entries
 from bundlebench.testing.toys import awkward_split, fitted, scores_of, toy_split
@@ -179,18 +178,12 @@ class ScenarioContract(_Contract):
                 assert not queries.known.multiply(lost[queries.ids]).nnz, f"{test.name} still has such pairs"
 
     def test_is_deterministic(self) -> None:
-        def fingerprints() -> list[list[str]]:
-            return [
-                [
-                    scenario.training_view(split.train).fingerprint,
-                    test.view.fingerprint,
-                    test.holdout.fingerprint,
-                ]
-                for scenario, split in self.made()
-                for test in scenario.conditions(split)
-            ]
+        def fingerprints() -> Iterator[str]:
+            for scenario, split in self.made():
+                yield scenario.training_view(split.train).fingerprint
+                yield from (t.view.fingerprint + t.holdout.fingerprint for t in scenario.conditions(split))
 
-        assert fingerprints() == fingerprints()
+        assert list(fingerprints()) == list(fingerprints())
 
 
 class DatasetContract(_Contract):

@@ -7,9 +7,8 @@ import numpy as np
 import torch
 from scipy.sparse import csr_array
 
-from bundlebench.fitting.configured import configure
 from bundlebench.fitting.machine import FitEnvironment
-from bundlebench.fitting.method import ConfiguredMethod
+from bundlebench.fitting.method import ConfiguredMethod, configure
 from bundlebench.fitting.model import Model
 from bundlebench.fitting.training import train_model
 from bundlebench.interfaces import Array, Holdout, Matrix, Queries, Split, Task, View

@@ -1,15 +1,14 @@
 """What `tune` maximises: Recall@20 under one condition of a scenario that is built from validation data."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from bundlebench.errors import UsageError, unknown
 from bundlebench.evaluation import validate
 from bundlebench.fitting.cache import CachedFit
-from bundlebench.fitting.configured import ConfiguredPlugin, configure
 from bundlebench.fitting.machine import FitEnvironment
-from bundlebench.fitting.method import ConfiguredMethod
+from bundlebench.fitting.method import ConfiguredMethod, ConfiguredPlugin, configure
 from bundlebench.fitting.training import train_model
 from bundlebench.interfaces import Condition, Data, Space, Task, View
 from bundlebench.running.request import Request
@@ -26,7 +25,7 @@ class Objective:
 
     base: ConfiguredMethod
     """With the options as given. Its last plugin is the one that is tuned."""
-    fixed: Mapping[str, Any]
+    fixed: dict[str, Any]
     """The tuned plugin's options that the user set."""
     scenario_data: ScenarioData
     condition: Condition
@@ -76,12 +75,10 @@ class Objective:
         same_view = tested.view.fingerprint == fold.view.fingerprint
         return same_view and tested.holdout.fingerprint == fold.valid.fingerprint
 
-    def method(self, values: Mapping[str, Any]) -> ConfiguredMethod | None:
+    def method(self, values: dict[str, Any]) -> ConfiguredMethod | None:
         """The method with these options, unless the plugin refuses them."""
         try:
-            choice = configure(
-                self.tuned.plugin, self.scenario_data.preset, self.whole, {**self.fixed, **values}
-            )
+            choice = configure(self.tuned.plugin, self.scenario_data.preset, self.whole, self.fixed | values)
         except UsageError:
             return None
         backbone, *enhancers = *self.base.plugins[:-1], choice
@@ -100,9 +97,8 @@ class Objective:
 
     def forget(self, methods: Iterable[ConfiguredMethod], kept: Iterable[ConfiguredMethod]) -> None:
         """Take these fits out of the cache, unless a kept method shares them."""
-        unwanted, wanted = (
-            {r.fit_key(self.fold.view, self.fold.valid) for r in rs} for rs in (methods, kept)
-        )
+        view, valid = self.fold.view, self.fold.valid
+        unwanted, wanted = ({each.fit_key(view, valid) for each in these} for these in (methods, kept))
         for key in unwanted - wanted:
             CachedFit(key).forget()
 

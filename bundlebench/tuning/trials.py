@@ -27,9 +27,7 @@ def _journal(path: Path) -> optuna.Study:
     # The caller's own lock keeps others out, so one of Optuna's can only be left from a kill.
     Path(f"{path}.lock").unlink(missing_ok=True)
     storage = JournalStorage(JournalFileBackend(str(path), JournalFileOpenLock(str(path))))
-    return optuna.create_study(
-        storage=storage, study_name="search", direction="maximize", load_if_exists=True
-    )
+    return optuna.create_study(storage=storage, study_name="all", direction="maximize", load_if_exists=True)
 
 
 class Trials:
@@ -121,10 +119,6 @@ class Trials:
         for number, (trial, method) in enumerate(self.done, 1):
             options = method.plugins[-1].options.model_dump(mode="json")
             row = {"trial": number, "state": STATES[trial.state], METRIC: trial.value}
-            rows.append(
-                row
-                | {name: options[name] for name in self.objective.space}
-                | {"note": trial.user_attrs["note"]}
-            )
+            rows.append(row | {name: options[name] for name in self.objective.space} | trial.user_attrs)
         table = pd.DataFrame(rows).astype({METRIC: float})
         return table.sort_values(METRIC, ascending=False, kind="stable", ignore_index=True)

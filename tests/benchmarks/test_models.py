@@ -9,14 +9,13 @@ import pytest
 import torch
 
 from bundlebench import nn, registry
-from bundlebench.fitting.configured import configure
 from bundlebench.fitting.machine import (
     FitEnvironment,
     PeakMemory,
     choose_device,
     keep_freed_memory,
 )
-from bundlebench.fitting.method import ConfiguredMethod
+from bundlebench.fitting.method import ConfiguredMethod, configure
 from bundlebench.fitting.model import Model
 from bundlebench.fitting.training import train_model
 from bundlebench.interfaces import Condition

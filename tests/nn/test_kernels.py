@@ -6,8 +6,7 @@ from torch.testing import assert_close
 
 import bundlebench
 from bundlebench import registry
-from bundlebench.fitting.configured import configure
-from bundlebench.fitting.method import ConfiguredMethod
+from bundlebench.fitting.method import ConfiguredMethod, configure
 from bundlebench.fitting.model import Model
 from bundlebench.nn import NeuralBackbone, Step, kernels
 from bundlebench.nn.kernels import with_dgl

@@ -3,7 +3,7 @@ import pytest
 from scipy.sparse import csr_array
 
 from bundlebench import registry
-from bundlebench.fitting.configured import configure
+from bundlebench.fitting.method import configure
 from bundlebench.interfaces import Holdout, Queries, Split, View
 from bundlebench.testing import toy_split
 from bundlebench_plugins.scenarios.popularity import head_and_tail

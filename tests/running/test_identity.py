@@ -18,7 +18,7 @@ import bundlebench
 from bundlebench import registry
 from bundlebench.data import TextEncoder, embedding
 from bundlebench.fitting import training
-from bundlebench.fitting.configured import configure
+from bundlebench.fitting.method import configure
 from bundlebench.fitting.revisions import revision
 from bundlebench.interfaces import Metric
 from bundlebench.records.identity import same_data

@@ -13,9 +13,8 @@ import pytest
 
 import bundlebench
 from bundlebench import BundleBenchError, DataError, registry
-from bundlebench.fitting.configured import configure
 from bundlebench.fitting.machine import FitEnvironment
-from bundlebench.fitting.method import ConfiguredMethod
+from bundlebench.fitting.method import ConfiguredMethod, configure
 from bundlebench.fitting.training import train_model
 from bundlebench.nn import NeuralBackbone, loop
 from bundlebench.records.store import read_records

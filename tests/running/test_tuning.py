@@ -6,7 +6,7 @@ import pytest
 
 import bundlebench
 from bundlebench import BundleBenchError, UsageError, registry
-from bundlebench.fitting.configured import configure
+from bundlebench.fitting.method import configure
 from bundlebench.interfaces import Holdout, Range
 from bundlebench.records.store import read_records
 from bundlebench.running.request import Request

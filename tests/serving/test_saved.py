@@ -12,8 +12,7 @@ import bundlebench
 from bundlebench import BundleBenchError, DataError, UsageError, registry
 from bundlebench.data import load_for_training
 from bundlebench.evaluation import rank
-from bundlebench.fitting.configured import configure
-from bundlebench.fitting.method import ConfiguredMethod
+from bundlebench.fitting.method import ConfiguredMethod, configure
 from bundlebench.interfaces import Backbone, Queries, binary_matrix
 from bundlebench.serving import command as training
 from bundlebench.testing import toy_split

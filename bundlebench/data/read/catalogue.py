@@ -58,10 +58,6 @@ def with_order_content(items: pd.DataFrame | None, orders: Table) -> pd.DataFram
         commonest = counts.drop_duplicates("item").set_index("item")[role]
         new = commonest.index.difference(listed["item"]).to_frame(name="item")
         items = pd.concat([listed, new], ignore_index=True)
-        items[role] = (
-            items["item"]
-            .map(commonest)
-            .astype("str")
-            .fillna(items[role].astype("str") if role in items else "")
-        )
+        own = items[role].astype("str") if role in items else ""
+        items[role] = items["item"].map(commonest).astype("str").fillna(own)
     return items

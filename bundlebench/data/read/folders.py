@@ -49,9 +49,7 @@ def _find(files: Sequence[Path]) -> dict[str, list[Path]]:
             found[table] = own or others
     if not found.keys() & {"orders", "bundle_item", "user_bundle"}:
         taken = [path for paths in found.values() for path in paths]
-        rest = [
-            path for path in files if path not in taken and not re.match("(?i)readme|licen[cs]e", path.name)
-        ]
+        rest = [p for p in files if p not in taken and not re.match("(?i)readme|licen[cs]e", p.name)]
         if len(rest := _readable(rest)) == 1:
             found["orders"] = rest
     return found
@@ -66,9 +64,8 @@ def _read_files(where: Path, files: Sequence[Path], options: ReadOptions, exclud
     sources = _find(files)
     arrays = {name: by_name[f"{name}.npy"] for name in ("text", "media") if f"{name}.npy" in by_name}
     read = {*arrays.values(), *(path for paths in sources.values() for path in paths)}
-    unread = [
-        p.name for p in files if p not in read and _suffix(p) in (*FORMATS, *UNREAD_FORMATS, ".npy", ".pt")
-    ]
+    like_data = *FORMATS, *UNREAD_FORMATS, ".npy", ".pt"
+    unread = [path.name for path in files if path not in read and _suffix(path) in like_data]
     tables = read_own_tables(str(where), sources, arrays, options, excluded)
     if unread:
         tables.report.append(f"Ignored files: {', '.join(unread)}. The tables are named {', '.join(TABLES)}.")
@@ -88,9 +85,7 @@ def own_dataset(given: Own, options: ReadOptions, excluded: Sequence[str]) -> ty
                 files = [given] if one else sorted(p for p in given.iterdir() if not p.name.startswith("."))
                 return _read_files(given, files, options, excluded)
             if isinstance(given, pd.DataFrame):
-                sources = {
-                    "bundle_item" if "bundle" in given or "bundle" in options.columns else "orders": given
-                }
+                sources = {"bundle_item" if "bundle" in (*given, *options.columns) else "orders": given}
             else:
                 sources = dict(given)
             for name in sources.keys() - TABLES.keys():

@@ -25,11 +25,7 @@ CLHE_PARTS = {
     "bi_test_input.txt": ("test", False),
     "bi_test_gt.txt": ("test", True),
 }
-CLHE_FEATURES = {
-    "description_feature.pt": "text",
-    "content_feature.pt": "media",
-    "item_cf_feature.pt": "feedback",
-}
+CLHE_FEATURES = {"text": "description", "media": "content", "feedback": "item_cf"}
 
 
 def _pairs(path: Path, left: str, right: str, counts: Mapping[str, int], lists: bool = False) -> pd.DataFrame:
@@ -58,10 +54,8 @@ def _pairs(path: Path, left: str, right: str, counts: Mapping[str, int], lists: 
     frame = pd.DataFrame({left: np.repeat(ids[starts[:-1]], sizes - 1), right: np.delete(ids, starts[:-1])})
     for role in (left, right) if counts else ():
         if (beyond := frame[role] >= counts[role]).any():
-            refuse(
-                np.repeat(filled, sizes - 1)[beyond],
-                f"the {role} id is beyond the declared {counts[role]} {role}s",
-            )
+            cause = f"the {role} id is beyond the declared {counts[role]} {role}s"
+            refuse(np.repeat(filled, sizes - 1)[beyond], cause)
     return frame
 
 
@@ -139,14 +133,11 @@ def read_clhe_layout(paths: Mapping[str, Path]) -> Tables:
     if len(twice := sides[sides.duplicated()]):
         raise DataError(f"{paths['count.json'].parent}: bundle {twice.iloc[0]} is in more than one split.")
     feedback = paths.get("ui_full.txt")
+    arrays = {name: paths.get(f"{theirs}_feature.pt") for name, theirs in CLHE_FEATURES.items()}
     return Tables(
         bundle_item,
         user_item=_pairs(feedback, "user", "item", counts, lists=True) if feedback else None,
         items=_clhe_items(paths.get("item_info.json"), counts["item"]),
-        features={
-            feature: read_features(paths[name], counts["item"], "count.json")
-            for name, feature in CLHE_FEATURES.items()
-            if name in paths
-        },
+        features={n: read_features(path, counts["item"], "count.json") for n, path in arrays.items() if path},
         counts=counts,
     )

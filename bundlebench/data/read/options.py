@@ -4,20 +4,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeAlias, TypedDict
+from typing import Any, TypeAlias
 
 from bundlebench.data.read.tables import Source
 
 Listing: TypeAlias = Source | Iterable[Any]
 """A table, the file that holds it, or just the ids."""
-
-
-class ReadArguments(TypedDict, total=False):
-    """What every function that loads a dataset takes beside `columns`. `ReadOptions` explains them."""
-
-    encoding: str | None
-    time_format: str | None
-    exclude: Listing | None
+ByRole: TypeAlias = Mapping[str, str] | None
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,16 +18,12 @@ from bundlebench.data.read.schemas import SPLITS, TABLES
 from bundlebench.data.read.tables import Source, Table, counted, examples, open_table
 from bundlebench.data.read.times import DAY, read_times
 from bundlebench.errors import DataError, UsageError, unknown
-from bundlebench.interfaces import Array, Tables
+from bundlebench.interfaces import Tables
 
 
 def _check_mapping(columns: Mapping[str, str]) -> None:
-    roles = {
-        (name, role)
-        for name, schema in TABLES.items()
-        for each in (schema, *schema.exports.values())
-        for role in each.roles
-    }
+    schemas = {name: [schema, *schema.exports.values()] for name, schema in TABLES.items()}
+    roles = {(name, role) for name, its in schemas.items() for schema in its for role in schema.roles}
     keys = {key for name, role in roles for key in (role, f"{name}.{role}")}
     for key, header in columns.items():
         if key not in keys:
@@ -46,9 +42,7 @@ def _stacked(parts: Sequence[Table]) -> Table:
         part = bisect_right(starts, row) - 1
         return parts[part].place(row - starts[part])
 
-    frames = [
-        p.frame.astype("str").set_axis(p.frame.index + at) for p, at in zip(parts, starts, strict=False)
-    ]
+    frames = [p.frame.astype("str").set_axis(p.frame.index + starts[n]) for n, p in enumerate(parts)]
     return replace(
         parts[0],
         source=" and ".join(part.name for part in parts),
@@ -59,18 +53,9 @@ def _stacked(parts: Sequence[Table]) -> Table:
 
 
 def _open(name: str, sources: Sequence[Source], options: ReadOptions) -> Table:
-    columns = options.columns
-    mapping = {
-        **columns,
-        **{
-            key.removeprefix(f"{name}."): header
-            for key, header in columns.items()
-            if key.startswith(f"{name}.")
-        },
-    }
-    parts = [
-        open_table(each, TABLES[name], mapping, options.encoding, f"the frame {name}") for each in sources
-    ]
+    own = {key.partition(".")[2]: h for key, h in options.columns.items() if key.startswith(f"{name}.")}
+    mapping, called = {**options.columns, **own}, f"the frame {name}"
+    parts = [open_table(each, TABLES[name], mapping, options.encoding, called) for each in sources]
     for part in parts:
         if part.frame.empty:
             raise DataError(f"{part.source} has a header but no rows. Fill it or remove it.")
@@ -86,9 +71,8 @@ def _summary(table: Table) -> str:
     used = ", ".join(role if role == header else f"{role} = {header}" for role, header in table.used.items())
     ignored = [name for at, name in enumerate(columns.header) if name and at not in columns.wanted]
     shown = ", ".join(ignored[:8]) + (f" and {len(ignored) - 8} more" if len(ignored) > 8 else "")
-    return f"{table.name}: {counted(len(table.frame), 'row')}; used {used}" + (
-        f"; ignored {shown}" if shown else ""
-    )
+    rest = f"; ignored {shown}" if shown else ""
+    return f"{table.name}: {counted(len(table.frame), 'row')}; used {used}{rest}"
 
 
 def _exclude(tables: Mapping[str, Table], excluded: Sequence[str]) -> Iterator[str]:
@@ -126,9 +110,8 @@ def _drop_unused_labels(tables: Mapping[str, Table]) -> None:
     divided = "user_bundle" if "bundle_item" in tables else "orders"
     if divided == "user_bundle":
         drop("split", "orders")
-    if divided not in dated or (
-        divided == "user_bundle" and dated == {divided} and "split" in tables[divided].frame
-    ):
+    only_labels = divided == "user_bundle" and dated == {divided} and "split" in tables[divided].frame
+    if divided not in dated or only_labels:
         drop("timestamp", *dated)
 
 
@@ -147,10 +130,8 @@ def _with_times(tables: Mapping[str, Table], time_format: str | None) -> dict[st
         # Feedback that has only a date may be from any time of that day, so it counts from the day's end.
         if divided is not None and (divided % DAY).any() and not (own % DAY).any():
             times[name] = own + DAY - 1
-    return {
-        name: table.frame.assign(**{"timestamp": times[name]} if name in times else {})
-        for name, table in tables.items()
-    }
+    frames = {name: table.frame for name, table in tables.items()}
+    return frames | {name: frames[name].assign(timestamp=own) for name, own in times.items()}
 
 
 def _features(arrays: Mapping[str, Path], items: Table | None) -> dict[str, pd.DataFrame]:
@@ -160,9 +141,7 @@ def _features(arrays: Mapping[str, Path], items: Table | None) -> dict[str, pd.D
             raise DataError(f"{path} needs an items table that says whose each row is.")
         return {}
     rows = items.frame.index
-    return {
-        name: pd.DataFrame(read_features(path, len(rows), items.name), rows) for name, path in arrays.items()
-    }
+    return {n: pd.DataFrame(read_features(path, len(rows), items.name), rows) for n, path in arrays.items()}
 
 
 def read_own_tables(
@@ -174,9 +153,7 @@ def read_own_tables(
 ) -> Tables:
     _check_mapping(options.columns)
     if "bundle_item" not in sources and ("orders" not in sources or "user_bundle" in sources):
-        wanted = (
-            "bundle_item, which user_bundle needs" if "user_bundle" in sources else "bundle_item or orders"
-        )
+        wanted = "bundle_item" + (", which user_bundle needs" if "user_bundle" in sources else " or orders")
         raise DataError(f"{where} has no table {wanted}. Name the file like bundle_item.csv or orders.csv.")
     tables = {name: _open(name, sources[name], options) for name in TABLES if name in sources}
     for key, header in options.columns.items():
@@ -200,18 +177,12 @@ def read_own_tables(
         _check_labels(name, table)
 
     frames = _with_times(tables, options.time_format)
-    kept: dict[str, Array] = {
-        name: rows.loc[frames["items"].index].to_numpy() for name, rows in features.items()
-    }
-    if (
-        "orders" in tables
-        and (items := with_order_content(frames.get("items"), tables["orders"])) is not None
-    ):
+    kept = {name: rows.loc[frames["items"].index].to_numpy() for name, rows in features.items()}
+    items = with_order_content(frames.get("items"), tables["orders"]) if "orders" in tables else None
+    if items is not None:
         frames["items"] = items
         kept = {name: np.pad(rows, [(0, len(items) - len(rows)), (0, 0)]) for name, rows in kept.items()}
-    report = [
-        line
-        for summary, table in zip(summaries, tables.values(), strict=True)
-        for line in (summary, *(f"  {line}" for line in table.report))
-    ]
+    report = []
+    for summary, table in zip(summaries, tables.values(), strict=True):
+        report += [summary, *(f"  {line}" for line in table.report)]
     return Tables(**frames, features=kept, report=report + notes)

@@ -181,10 +181,9 @@ def _table(
 ) -> Table:
     parts = [[cells[at] for at in positions] for positions in columns.positions.values()]
     with ThreadPoolExecutor() as pool:
-        frame = pd.DataFrame(
-            dict(zip(columns.positions, pool.map(_joined, columns.positions, parts), strict=True))
-        )
-    return Table(source, frame[[role for role in columns.schema.roles if role in frame]], columns, place)
+        joined = dict(zip(columns.positions, pool.map(_joined, columns.positions, parts), strict=True))
+    frame = pd.DataFrame({role: joined[role] for role in columns.schema.roles if role in joined})
+    return Table(source, frame, columns, place)
 
 
 def _from_text(path: Path, schema: Schema, mapping: Mapping[str, str], encoding: str | None) -> Table:
@@ -215,9 +214,8 @@ def _from_frame(frame: pd.DataFrame, name: str, schema: Schema, mapping: Mapping
         frame = frame.reset_index(allow_duplicates=True)
     columns = Columns([str(header).strip(PADDING) for header in frame], schema, mapping)
     columns.check(name)
-    table = _table(
-        name, columns, {at: frame.iloc[:, at] for at in columns.wanted}, lambda row: f"{name}, row {row + 1}"
-    )
+    cells = {at: frame.iloc[:, at] for at in columns.wanted}
+    table = _table(name, columns, cells, lambda row: f"{name}, row {row + 1}")
     table.frame = table.frame[frame.notna().any(axis=1).to_numpy()]
     return table
 

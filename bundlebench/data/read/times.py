@@ -67,18 +67,12 @@ def _dates(tables: Sequence[Table], texts: pd.Series) -> pd.Series:
     likeliest = max(readings, key=lambda first: readings[first].count())
     times = readings.pop(likeliest)
     for first, other in readings.items():
-        _refuse(
-            tables,
-            texts[times.isna() & other.notna()],
-            f"{{}} has the {first} first, but others the {likeliest}",
-        )
+        misfits = texts[times.isna() & other.notna()]
+        _refuse(tables, misfits, f"{{}} has the {first} first, but others the {likeliest}")
     for first, other in readings.items():
         if other.count() == times.count() and not other.rank().equals(times.rank()):
-            _refuse(
-                tables,
-                texts[times.notna() & (other != times)],
-                f"{{}} could have the {likeliest} or the {first} first",
-            )
+            ambiguous = texts[times.notna() & (other != times)]
+            _refuse(tables, ambiguous, f"{{}} could have the {likeliest} or the {first} first")
     return times
 
 
@@ -136,8 +130,7 @@ def read_times(tables: Sequence[Table], time_format: str | None = None) -> list[
     for at, table in enumerate(tables):
         cells = table.frame["timestamp"]
         times = numbers.get(at, known).reindex(cells.cat.categories).to_numpy()[cells.cat.codes]
-        table.refuse(
-            (cells != "") & np.isnan(times), "timestamp", f"{{}} is not a time like the others. {ADVICE}"
-        )
+        unread = (cells != "") & np.isnan(times)
+        table.refuse(unread, "timestamp", f"{{}} is not a time like the others. {ADVICE}")
         columns.append(pd.Series(times, cells.index))
     return columns

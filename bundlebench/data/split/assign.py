@@ -51,9 +51,8 @@ def _deal(groups: Array, shares: tuple[float, ...], times: Array | None = None) 
 
 def _final(groups: Array, unit: str, times: Array | None = None) -> SplitAssignment:
     share = min(FINAL_VALID_SHARE, MOST_FINAL_VALID[unit] / len(groups))
-    return SplitAssignment(
-        (_deal(groups, (1 - share, share), times),), "seeded" if times is None else "by time"
-    )
+    rule = "seeded" if times is None else "by time"
+    return SplitAssignment((_deal(groups, (1 - share, share), times),), rule)
 
 
 def _as_given(sides: Array, unit: str) -> SplitAssignment:
@@ -78,9 +77,8 @@ def pair_sides(data: Numbered, final: bool) -> SplitAssignment:
         return _final(pairs, "pairs", times)
     if "split" in data.purchases:
         return _as_given(data.purchases["split"].to_numpy(copy=True), "pairs")
-    return SplitAssignment(
-        (_deal(pairs, SHARES, times),), "70/10/20, seeded" if times is None else "70/10/20 by time"
-    )
+    rule = "70/10/20, seeded" if times is None else "70/10/20 by time"
+    return SplitAssignment((_deal(pairs, SHARES, times),), rule)
 
 
 def copies(bundle_item: Matrix) -> Array:

@@ -85,10 +85,8 @@ def _found(user_item: Matrix, users: Array, contents: Matrix) -> Array:
 
 def _shares(user_item: Matrix, users: Array, contents: Matrix) -> Array:
     """The share of each row of `contents` that its user has."""
-    return np.asarray(
-        row_counts(keep_entries(contents, _found(user_item, users, contents)))
-        / np.maximum(row_counts(contents), 1)
-    )
+    had = row_counts(keep_entries(contents, _found(user_item, users, contents)))
+    return np.asarray(had / np.maximum(row_counts(contents), 1))
 
 
 def _holds(user_item: Matrix, users: Array, contents: Matrix) -> Array:

@@ -42,9 +42,8 @@ def _work(
     worker = get_worker()
     data = {key: Path(worker.local_directory, delivery, key).read_bytes() for key in keys}
     # Dask gives torch one thread. A worker runs one fit at a time, so that fit may have all of the worker's.
-    return work(
-        manifest, job, data, replace(environment, threads=environment.threads or worker.state.nthreads)
-    )
+    threads = environment.threads or worker.state.nthreads
+    return work(manifest, job, data, replace(environment, threads=threads))
 
 
 def _connect(address: str) -> Client:
@@ -78,9 +77,7 @@ def on_cluster(plan: Plan, jobs: Sequence[Job], environment: FitEnvironment, add
             # Dask has already run a lost worker's task again, as often as it allows.
             yield from as_they_end(jobs, slots, submit, KilledWorker, tries=1)
         except CancelledError:
-            raise BundleBenchError(
-                f"The scheduler at {address} was lost. Finished trials are kept."
-            ) from None
+            raise BundleBenchError(f"The scheduler at {address} was lost. Finished trials stay.") from None
         finally:
             if client.status == "running":
                 with suppress(OSError, ValueError):  # a worker that is leaving cannot answer

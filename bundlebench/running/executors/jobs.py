@@ -53,9 +53,7 @@ class Packer:
         try:
             return cloudpickle.dumps(value)  # type: ignore[no-any-return]
         except (TypeError, pickle.PicklingError) as error:
-            raise UsageError(
-                f"A plugin refers to something that cannot be sent to workers: {error}."
-            ) from None
+            raise UsageError(f"A plugin refers to what cannot be sent to workers: {error}.") from None
         finally:
             for module in self._own:
                 cloudpickle.unregister_pickle_by_value(module)
@@ -67,11 +65,7 @@ def check(manifest: bytes) -> None:
         protocol, plugins = pickle.loads(manifest)
         versions = [("the protocol", str(PROTOCOL), str(protocol))]
         versions += [(plugin.name, installed_revision(plugin), wanted) for plugin, wanted in plugins.items()]
-        faults = [
-            f"it has revision {has} of {name}, not {wanted}"
-            for name, has, wanted in versions
-            if has != wanted
-        ]
+        faults = [f"it has revision {has} of {name}, not {own}" for name, has, own in versions if has != own]
     except (ImportError, AttributeError) as error:
         faults = [f"it lacks a plugin ({error})"]
     if faults:
@@ -86,14 +80,10 @@ def work(manifest: bytes, job: bytes, data: Mapping[str, bytes], environment: Fi
         check(manifest)
         keep_freed_memory()
         try:
-            trials, unpacked = (
-                pickle.loads(job),
-                {key: pickle.loads(part) for key, part in data.items()},
-            )
+            trials, unpacked = pickle.loads(job), {key: pickle.loads(part) for key, part in data.items()}
         except ImportError as error:
-            raise UsageError(
-                f"A worker on {socket.gethostname()} lacks what your class uses: {error}."
-            ) from None
+            where = socket.gethostname()
+            raise UsageError(f"A worker on {where} lacks what your class uses: {error}.") from None
         return run_job(trials, unpacked, environment)
 
 

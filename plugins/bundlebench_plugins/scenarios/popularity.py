@@ -1,12 +1,9 @@
 """Test bundles cut again by their items' popularity. All four scenarios share the standard fit."""
 
-import hashlib
-import re
-from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
-from pydantic import Field, field_validator
+from pydantic import Field
 
 from bundlebench.interfaces import (
     Array,
@@ -25,7 +22,7 @@ from bundlebench.interfaces import (
     shuffled_ranks,
 )
 from bundlebench_plugins.papers import DIET
-from bundlebench_plugins.shared.option_types import Some
+from bundlebench_plugins.shared.option_types import File, Some
 
 
 def head_and_tail(view: View, ratio: float) -> tuple[Array, Array]:
@@ -49,19 +46,8 @@ class PopularityOptions(Options):
     """The share of the items that counts as popular, and as long tail."""
     strict: bool = False
     """Leave out every bundle that has any other item, rather than only those items."""
-    tail: str | None = None
+    tail: File | None = None
     """A table with an `item` column. These items are the long tail, and `ratios` sizes only the head."""
-
-    @field_validator("tail", mode="before")
-    @classmethod
-    def _with_hash(cls, tail: Any) -> str | None:
-        """`FILE#hash`, so that results on an edited list are never ranked with the earlier ones."""
-        if tail is None:
-            return None
-        path = Path(re.sub(r"#[0-9a-f]{8}$", "", str(tail))).expanduser()
-        if not path.is_file():
-            raise ValueError("there is no such file")
-        return f"{path}#{hashlib.sha256(path.read_bytes()).hexdigest()[:8]}"
 
 
 class PopularityScenario(Scenario):
@@ -80,7 +66,7 @@ class PopularityScenario(Scenario):
         reason = f"no test bundle has a {self.query} item and another that is {self.target}"
         groups = {ratio: head_and_tail(split.train, ratio) for ratio in self.options.ratios}
         if self.options.tail:
-            listed = self.listed_items(Path(self.options.tail.rpartition("#")[0]))
+            listed = self.listed_items(self.options.tail)
             tail = np.isin(np.arange(split.train.items), listed)
             groups = {ratio: (head & ~tail, tail) for ratio, (head, _) in groups.items()}
         return [

@@ -1,5 +1,8 @@
-"""`list` and `show`."""
+"""`list`, `show` and `new-plugin`."""
 
+import shlex
+import sys
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument
@@ -24,3 +27,12 @@ def list_plugins(json: Json = False, **flags: Any) -> None:
 def show(name: Annotated[str, Argument(help="A name from `list`.")]) -> None:
     """Show a plugin's options, what it fits, and its paper."""
     print(bundlebench.show(name))
+
+
+@app.command()
+def new_plugin(
+    folder: Annotated[Path, Argument(metavar="DIR", help="A new or empty folder. It names the backbone.")],
+) -> None:
+    """Start a plugin package: a backbone, its tests, and a workflow that builds its board."""
+    print(*bundlebench.new_plugin(folder), sep="\n")
+    print(f"Next: cd {shlex.quote(str(folder))} && pip install -e . && pytest", file=sys.stderr)
