@@ -10,7 +10,7 @@ from torch import Tensor
 
 from bundlebench.interfaces import Matrix
 from bundlebench.nn.functional import Operation
-from bundlebench.nn.kernels import edge_dots, product
+from bundlebench.nn.kernels import additive_scores, edge_dots, edge_softmax, product, slope_sums
 
 
 class Edges:
@@ -59,6 +59,14 @@ class Edges:
         """left[row] · right[column] on each edge."""
         return _Dots.of(self, left, right)
 
+    def additive_scores(self, left: Tensor, right: Tensor, direction: Tensor, slope: float) -> Tensor:
+        """direction · LeakyReLU(left[row] + right[column]) on each edge, as in GATv2. 0 ≤ slope ≤ 1."""
+        return _AdditiveScores.of(self, left, right, direction, slope)
+
+    def softmax(self, scores: Tensor) -> Tensor:
+        """The softmax of the scores over each row's edges."""
+        return _Softmax.of(self, scores)
+
 
 class _Sum(Operation):
     @staticmethod
@@ -86,3 +94,42 @@ class _Dots(Operation):
         left, right = ctx.saved_tensors
         to_left = ctx.edges.sum(gradient, right) if ctx.needs_input_grad[1] else None
         return None, to_left, ctx.edges.sum_back(gradient, left) if ctx.needs_input_grad[2] else None
+
+
+class _AdditiveScores(Operation):
+    """No vector is kept for each edge: the backward pass forms them again, which is quicker than memory."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, edges: Edges, left: Tensor, right: Tensor, direction: Tensor, slope: float
+    ) -> Tensor:
+        ctx.edges, ctx.slope = edges, slope
+        ctx.save_for_backward(left, right, direction)
+        return additive_scores(edges.starts, edges.columns, left.detach(), right.detach(), direction, slope)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[None, Tensor, Tensor, Tensor, None]:
+        left, right, direction = (part.detach() for part in ctx.saved_tensors)
+        edges, (flipped, order) = ctx.edges, ctx.edges.transposed
+        by_row = slope_sums(edges.starts, edges.columns, gradient, left, right, ctx.slope)
+        by_column = slope_sums(
+            flipped.starts, flipped.columns, gradient.index_select(0, order), right, left, ctx.slope
+        )
+        # LeakyReLU(x) = x · LeakyReLU′(x), so the same sums give the direction's gradient.
+        to_direction = (by_row * left).sum(0) + (by_column * right).sum(0)
+        return None, by_row.mul_(direction), by_column.mul_(direction), to_direction, None
+
+
+class _Softmax(Operation):
+    @staticmethod
+    def forward(ctx: Any, edges: Edges, scores: Tensor) -> Tensor:
+        weights = edge_softmax(edges.starts, edges.columns, scores.detach(), edges.shape[1])
+        ctx.edges = edges
+        ctx.save_for_backward(weights)
+        return weights
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[None, Tensor]:
+        (weights,), edges = ctx.saved_tensors, ctx.edges
+        means = edges.sum(weights * gradient, weights.new_ones(edges.shape[1], 1)).flatten()
+        return None, weights * (gradient - means.index_select(0, edges.rows))

@@ -1,12 +1,15 @@
 """DGL's own kernels. An entry is an edge from its column to its row."""
 
+import torch
 from torch import Tensor
+from torch.nn.functional import leaky_relu
 
 from bundlebench.interfaces.graph import Graph, dgl
 
 
 def _graph(starts: Tensor, columns: Tensor, width: int) -> Graph:
-    edges = {("column", "entry", "row"): ("csc", (starts.to(columns.dtype), columns, columns[:0]))}
+    ids = torch.arange(len(columns), dtype=columns.dtype)  # `copy_e_sum` fails where they are left implicit
+    edges = {("column", "entry", "row"): ("csc", (starts.to(columns.dtype), columns, ids))}
     return dgl.heterograph(edges, num_nodes_dict={"column": width, "row": len(starts) - 1})
 
 
@@ -16,3 +19,21 @@ def product(starts: Tensor, columns: Tensor, weights: Tensor, x: Tensor) -> Tens
 
 def edge_dots(starts: Tensor, columns: Tensor, left: Tensor, right: Tensor) -> Tensor:
     return dgl.ops.u_dot_v(_graph(starts, columns, len(right)), right.detach(), left.detach())[:, 0]  # type: ignore[no-any-return]
+
+
+def edge_softmax(starts: Tensor, columns: Tensor, scores: Tensor, width: int) -> Tensor:
+    return dgl.ops.edge_softmax(_graph(starts, columns, width), scores[:, None])[:, 0]  # type: ignore[no-any-return]
+
+
+def additive_scores(
+    starts: Tensor, columns: Tensor, left: Tensor, right: Tensor, direction: Tensor, slope: float
+) -> Tensor:
+    return leaky_relu(dgl.ops.u_add_v(_graph(starts, columns, len(right)), right, left), slope) @ direction
+
+
+def slope_sums(
+    starts: Tensor, columns: Tensor, weights: Tensor, left: Tensor, right: Tensor, slope: float
+) -> Tensor:
+    graph = _graph(starts, columns, len(right))
+    slopes = dgl.ops.u_add_v(graph, right, left).gt_(0).clamp_min_(slope)
+    return dgl.ops.copy_e_sum(graph, weights[:, None] * slopes)  # type: ignore[no-any-return]
