@@ -30,12 +30,14 @@ for name, backbone in BACKBONES.items():
         testing.BackboneContract,
         backbone=backbone,
         learns=name not in ("random", "popularity"),
-        sees_contents=name not in ("random", "popularity", "knn", "ease"),
+        sees_contents=name not in ("random", "popularity", "knn", "ease", "lightgcn"),
     )
 
 for name, enhancer in BUILT_IN["enhancer"].items():
     for partner in (
-        ("crosscbr", "bundlegt") if "recommendation" in enhancer.tasks else ("clhe", "hypergraph", "multivae")
+        ("crosscbr", "bundlegt", "coheat", "bunca")
+        if "recommendation" in enhancer.tasks
+        else ("clhe", "hypergraph", "multivae")
     ):
         suite(
             f"{name}_on_{partner}",

@@ -2,9 +2,10 @@ from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
 from bundlebench.interfaces import Pairs, Range
-from bundlebench.nn import ALL, Rows, bpr, info_nce, pair_scores, take
+from bundlebench.nn import ALL, Rows, bpr, pair_scores
 from bundlebench_plugins.papers import cited
 from bundlebench_plugins.recommendation.parts.base import DEMO, SPACE, Vectors
+from bundlebench_plugins.recommendation.parts.contrasts import self_contrast
 from bundlebench_plugins.recommendation.parts.three_views import Graphs, Three, ThreeViewOptions, ThreeViews
 
 
@@ -44,8 +45,5 @@ class MultiCBR(ThreeViews):
 
     def loss(self, batch: Pairs) -> Tensor:
         (users,), (bundles,) = self.encode(self.graphs, batch.rows)
-        positives, tau = take(bundles, batch.positives.ids), self.options.temperature
-        contrast = info_nce(users, users, tau, batch.users.counts) + info_nce(
-            positives, positives, tau, batch.positives.counts
-        )
+        contrast = self_contrast(users, bundles, batch, self.options.temperature)
         return bpr(pair_scores(users, bundles, batch)) + self.options.contrast_weight * contrast / 2

@@ -10,7 +10,17 @@ from scipy.sparse import csr_array
 from bundlebench.interfaces import Enhancer, Options, Pairs, Queries, View
 from bundlebench.nn import Bipartite, Sparse, Step
 from bundlebench_plugins.enhancers.rdiffbr import RDiffBR, RDiffBROptions
-from bundlebench_plugins.recommendation import bgcn, bundlegt, crosscbr, dcbr, hypermbr, midgn, multicbr
+from bundlebench_plugins.recommendation import (
+    bgcn,
+    bunca,
+    bundlegt,
+    coheat,
+    crosscbr,
+    dcbr,
+    hypermbr,
+    midgn,
+    multicbr,
+)
 
 HERE = Path(__file__).parent
 PROBLEM = np.load(HERE / "problem.npz")
@@ -213,3 +223,52 @@ def test_dcbr(case, monkeypatch):
     monkeypatch.setattr(torch, "randint", lambda *_, **__: case["t"])
     monkeypatch.setattr(torch, "randn_like", lambda _: case["xi"])
     case.close(model.denoiser_loss(torch.arange(24)), "denoiser_loss", suffix="")
+
+
+def test_coheat(case):
+    case = case("coheat")
+    options = case.options(layers="L", contrast_weight="lambda", final_temperature="epsilon")
+    options |= dict.fromkeys(("drop_user_item", "drop_user_bundle", "drop_bundle_item"), 0)
+    model = case.build(coheat.CoHeat(coheat.CoHeatOptions(**options), case.view))
+    model.before_step(Step(case["epoch"], True, False, epochs=case["T"]))
+    case.check(model)
+
+
+@pytest.mark.parametrize("thinned", [False, True])
+@pytest.mark.parametrize("prefix", ["", "alt_"])
+def test_bunca(case, prefix, thinned):
+    case = case("bunca", prefix=prefix)
+    options = case.options(
+        heads="M",
+        shared_users="t_Y",
+        shared_bundles="t_Z",
+        attention_weight="nu",
+        residual_weight="sigma",
+        peer_threshold="h",
+        bundle_item_share="mu",
+        bundle_level_weight="kappa",
+        between_levels="k_1",
+        within_sum="k_2",
+        contrast_weight="lambda_c",
+        temperature="tau",
+    )
+    options |= dict.fromkeys(("drop_user_item", "drop_user_bundle", "drop_bundle_item"), 0)
+    graphs, weights = {"by_users": "Y", "by_bundles": "Z"}, {}
+    for ours, graph in graphs.items():
+        weights[f"{ours}.bias"] = case[f"c_{graph}"]
+        for head in range(case["M"]):
+            weights[f"{ours}.heads.{head}.direction"] = case[f"a_{graph}"][head]
+            for layer, key in (("source", "p"), ("target", "q")):
+                weights[f"{ours}.heads.{head}.{layer}.weight"] = case[f"W_{key}_{graph}"].T.split(64)[head]
+                weights[f"{ours}.heads.{head}.{layer}.bias"] = case[f"c_{key}_{graph}"].split(64)[head]
+    model = case.build(bunca.BunCa(bunca.BunCaOptions(**options), case.view), weights)
+    if thinned:  # at a rate of 0, the graphs of training are the whole ones
+        model.before_step(Step(1, True, False))
+    case.check(model)
+    for ours, graph in graphs.items():
+        attention = model.get_submodule(ours)
+        case.close(attention.bias.grad, f"grad_c_{graph}")
+        for name, key in (("direction", "a"), ("source.bias", "c_p"), ("target.bias", "c_q")):
+            case.close(
+                torch.cat([head.get_parameter(name).grad for head in attention.heads]), f"grad_{key}_{graph}"
+            )

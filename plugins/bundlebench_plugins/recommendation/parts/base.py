@@ -53,20 +53,10 @@ class DropCountOptions(TrainingOptions):
         )
 
 
-class GraphBackbone(NeuralBackbone, Generic[Graphs]):
+class PairBackbone(NeuralBackbone):
+    """Learns from user-bundle pairs, on a short schedule where they are few."""
+
     tasks = ("recommendation",)
-
-    def __init__(self, options: Any, view: View, uniform: bool = False) -> None:
-        super().__init__(options, view)
-        self.users = table(view.users, options.width, uniform)
-        self.bundles = table(view.bundles, options.width, uniform)
-        self.items = table(view.items, options.width, uniform)
-        self.training_view = view
-
-    @cached_property
-    def graphs(self) -> Graphs:
-        """Those to train on. They are built on first use, when the model is on its device."""
-        return self.build_graphs(self.training_view)
 
     @classmethod
     def defaults(cls, view: View) -> Mapping[str, Any]:
@@ -80,6 +70,20 @@ class GraphBackbone(NeuralBackbone, Generic[Graphs]):
             "validate_every": 2,
             "patience": 10,
         }
+
+
+class GraphBackbone(PairBackbone, Generic[Graphs]):
+    def __init__(self, options: Any, view: View, uniform: bool = False) -> None:
+        super().__init__(options, view)
+        self.users = table(view.users, options.width, uniform)
+        self.bundles = table(view.bundles, options.width, uniform)
+        self.items = table(view.items, options.width, uniform)
+        self.training_view = view
+
+    @cached_property
+    def graphs(self) -> Graphs:
+        """Those to train on. They are built on first use, when the model is on its device."""
+        return self.build_graphs(self.training_view)
 
     @classmethod
     def taps(cls, options: Any, view: View) -> Mapping[str, int]:

@@ -1,10 +1,12 @@
-"""The negatives of BGCN's second stage and of HyperMBR. Both are drawn on the CPU."""
+"""Other negatives than the uniform ones. BGCN's and HyperMBR's are drawn on the CPU."""
+
+from collections.abc import Iterator
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from bundlebench.interfaces import Array, Matrix, View
+from bundlebench.interfaces import Array, Matrix, Pairs, View, column_counts
 from bundlebench.nn import PairSampler
 
 
@@ -74,3 +76,15 @@ class DistinctNegatives(PairSampler):
             part[row, column] = draw(free[rows[row]])
             ranks[rows], rows = part, rows[np.unique(row)]
         return self.nth_free(user[:, None], torch.as_tensor(ranks, device=self.device))
+
+
+class WarmNegatives(PairSampler):
+    """Negatives among the bundles that have a training pair."""
+
+    def __init__(self, view: View, batch_size: int, device: torch.device, drop_last: bool) -> None:
+        warm = np.flatnonzero(column_counts(view.user_bundle))
+        super().__init__(view.user_bundle[:, warm], batch_size, device, drop_last)
+        self.warm = torch.tensor(warm, device=device)
+
+    def __iter__(self) -> Iterator[Pairs]:
+        return (Pairs(batch.user, self.warm[batch.bundle]) for batch in super().__iter__())
