@@ -12,7 +12,7 @@ from bundlebench import registry
 from bundlebench.fitting.method import ConfiguredMethod, configure
 from bundlebench.fitting.model import Model
 from bundlebench.nn import Edges, NeuralBackbone, Step, kernels
-from bundlebench.nn.kernels import with_dgl, with_torch
+from bundlebench.nn.kernels import with_dgl
 from bundlebench.records.store import read_records
 from bundlebench.testing import scores_of, toy_split
 
@@ -57,11 +57,11 @@ def test_a_run_on_dgl_verifies_a_record_of_the_default_kernels(tmp_path):
 
 
 @pytest.mark.parametrize("density", [0, 0.4])
-@pytest.mark.parametrize(("backend", "block"), [("torch", 1), ("torch", 40), ("torch", 2**19), ("dgl", 1)])
+@pytest.mark.parametrize(("backend", "block"), [("torch", 1), ("torch", 10), ("torch", 1000), ("dgl", 10)])
 def test_attention_on_edges_against_its_dense_formula(backend, block, density, device, monkeypatch):
     if backend == "dgl" and torch.device(device).type != "cpu":
         pytest.skip("DGL's wheels run on the CPU only")
-    monkeypatch.setattr(with_torch, "_BLOCK", block)
+    monkeypatch.setattr("bundlebench.nn.edges._BLOCK", block)
     torch.manual_seed(0)
     joined = np.random.default_rng(0).random((9, 13)) < density
     joined[[0, 4, 8]], joined[:, 5] = False, False

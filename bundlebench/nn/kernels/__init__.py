@@ -39,17 +39,3 @@ def edge_dots(starts: Tensor, columns: Tensor, left: Tensor, right: Tensor) -> T
 def edge_softmax(starts: Tensor, columns: Tensor, scores: Tensor, width: int) -> Tensor:
     """The softmax of the scores over each row's entries."""
     return _backend.get().edge_softmax(starts, columns, scores.contiguous(), width)  # type: ignore[no-any-return]
-
-
-def additive_scores(
-    starts: Tensor, columns: Tensor, left: Tensor, right: Tensor, direction: Tensor, slope: float
-) -> Tensor:
-    """direction · LeakyReLU(left[row] + right[column]) at each entry."""
-    return _backend.get().additive_scores(starts, columns, left, right, direction, slope)  # type: ignore[no-any-return]
-
-
-def slope_sums(
-    starts: Tensor, columns: Tensor, weights: Tensor, left: Tensor, right: Tensor, slope: float
-) -> Tensor:
-    """For each row, Σ weight · LeakyReLU′(left[row] + right[column]) over its entries."""
-    return _backend.get().slope_sums(starts, columns, weights.contiguous(), left, right, slope)  # type: ignore[no-any-return]

@@ -2,13 +2,12 @@
 
 import torch
 from torch import Tensor
-from torch.nn.functional import leaky_relu
 
 from bundlebench.interfaces.graph import Graph, dgl
 
 
 def _graph(starts: Tensor, columns: Tensor, width: int) -> Graph:
-    ids = torch.arange(len(columns), dtype=columns.dtype)  # `copy_e_sum` fails where they are left implicit
+    ids = torch.arange(len(columns), dtype=columns.dtype)  # left implicit, they fail a product of width 1
     edges = {("column", "entry", "row"): ("csc", (starts.to(columns.dtype), columns, ids))}
     return dgl.heterograph(edges, num_nodes_dict={"column": width, "row": len(starts) - 1})
 
@@ -23,17 +22,3 @@ def edge_dots(starts: Tensor, columns: Tensor, left: Tensor, right: Tensor) -> T
 
 def edge_softmax(starts: Tensor, columns: Tensor, scores: Tensor, width: int) -> Tensor:
     return dgl.ops.edge_softmax(_graph(starts, columns, width), scores[:, None])[:, 0]  # type: ignore[no-any-return]
-
-
-def additive_scores(
-    starts: Tensor, columns: Tensor, left: Tensor, right: Tensor, direction: Tensor, slope: float
-) -> Tensor:
-    return leaky_relu(dgl.ops.u_add_v(_graph(starts, columns, len(right)), right, left), slope) @ direction
-
-
-def slope_sums(
-    starts: Tensor, columns: Tensor, weights: Tensor, left: Tensor, right: Tensor, slope: float
-) -> Tensor:
-    graph = _graph(starts, columns, len(right))
-    slopes = dgl.ops.u_add_v(graph, right, left).gt_(0).clamp_min_(slope)
-    return dgl.ops.copy_e_sum(graph, weights[:, None] * slopes)  # type: ignore[no-any-return]
