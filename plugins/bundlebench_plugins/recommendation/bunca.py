@@ -115,10 +115,8 @@ class BunCa(DropsEdges[Graphs]):
 
     def build_graphs(self, view: View) -> Graphs:
         unchanged = view.fingerprint == self.training_view.fingerprint
-        overlaps, (_, y, z) = (
-            self.training_overlaps if unchanged else self.count_overlaps(view),
-            relations(view),
-        )
+        overlaps = self.training_overlaps if unchanged else self.count_overlaps(view)
+        _, y, z = relations(view)
         return Graphs(
             overlaps,
             WithPeers.of(overlaps.users_and_bundles, view.users),
@@ -130,13 +128,12 @@ class BunCa(DropsEdges[Graphs]):
 
     def thinned_graphs(self, generator: np.random.Generator) -> Graphs:
         overlaps, (_, y, z), options = self.training_overlaps, self.training_relations, self.options
+        kept = overlaps.users_and_bundles.thinned(options.drop_user_bundle, generator)
         # The released code never redraws the items of a user's mean.
         lasting = np.random.default_rng(int(self.get_buffer("lasting_seed")))
         return Graphs(
             overlaps,
-            WithPeers.of(
-                overlaps.users_and_bundles.thinned(options.drop_user_bundle, generator), len(self.users)
-            ),
+            WithPeers.of(kept, len(self.users)),
             Bipartite.thinned(y, options.drop_user_item, generator),
             Bipartite.thinned(z, options.drop_user_item, generator),
             z.thinned(options.drop_bundle_item, generator).row_mean(),
@@ -166,10 +163,8 @@ class BunCa(DropsEdges[Graphs]):
         users_y, bundles_y = self.user_item_view(graphs, rows)
         users_z, bundles_z = self.bundle_item_view(graphs, rows)
         users_b, bundles_b = self.propagate(graphs.user_bundle, (self.users, self.bundles), rows)
-        return (users_y.lerp(users_z, mu), kappa * users_b), (
-            bundles_y.lerp(bundles_z, mu),
-            kappa * bundles_b,
-        )
+        users_i, bundles_i = users_y.lerp(users_z, mu), bundles_y.lerp(bundles_z, mu)
+        return (users_i, kappa * users_b), (bundles_i, kappa * bundles_b)
 
     def loss(self, batch: Pairs) -> Tensor:
         (users_i, users_b), (bundles_i, bundles_b) = users, bundles = self.encode(self.graphs, batch.rows)
@@ -177,7 +172,6 @@ class BunCa(DropsEdges[Graphs]):
         options, tau = self.options, self.options.temperature
         contrast = options.between_levels * cross_contrast(users, bundles, batch, tau)
         if options.within_sum:
-            contrast += options.within_sum * self_contrast(
-                users_i + users_b, bundles_i + bundles_b, batch, tau
-            )
+            sums = users_i + users_b, bundles_i + bundles_b
+            contrast += options.within_sum * self_contrast(*sums, batch, tau)
         return bpr(scores) + options.contrast_weight * contrast

@@ -82,6 +82,5 @@ class CoHeat(TwoViews):
     def scorer(self, view: View) -> Scorer:
         users, (bundles_i, bundles_b) = self.encode(self.build_graphs(view))
         gamma = self.bundle_view_share()[:, None]
-        return dot_scorer(
-            torch.cat(list(users), 1), torch.cat([(1 - gamma) * bundles_i, gamma * bundles_b], 1)
-        )
+        bundles = torch.cat([(1 - gamma) * bundles_i, gamma * bundles_b], 1)
+        return dot_scorer(torch.cat(list(users), 1), bundles)

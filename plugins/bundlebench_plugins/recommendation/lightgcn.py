@@ -2,7 +2,7 @@ from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor
 
 from bundlebench.interfaces import Pairs, Range, Scorer, View, dgl
-from bundlebench.nn import Sides, TrainingOptions, bpr, dot_scorer, pair_scores, table, take, take_sides
+from bundlebench.nn import Sides, TrainingOptions, bpr, dot_scorer, pair_scores, table, take_sides
 from bundlebench_plugins.papers import cited
 from bundlebench_plugins.recommendation.parts.base import DEMO, SPACE, PairBackbone
 
@@ -56,13 +56,10 @@ class LightGCN(PairBackbone):
         return all_users.to(self.device) / count, all_bundles.to(self.device) / count
 
     def loss(self, batch: Pairs) -> Tensor:
-        users, bundles = take_sides(self.encode(*self.graphs), batch.rows)
-        squares = (
-            take(self.users, batch.user).square().sum() + take(self.bundles, batch.bundle).square().sum()
-        )
-        return bpr(pair_scores(users, bundles, batch)) + self.options.penalty * squares / (
-            2 * len(batch.user)
-        )
+        scores = pair_scores(*take_sides(self.encode(*self.graphs), batch.rows), batch)
+        users, bundles = take_sides((self.users, self.bundles), (batch.user, batch.bundle))
+        squares = users.square().sum() + bundles.square().sum()
+        return bpr(scores) + self.options.penalty * squares / (2 * len(batch.user))
 
     def scorer(self, view: View) -> Scorer:
         return dot_scorer(*self.encode(*both_ways(view)))

@@ -68,6 +68,5 @@ class ItemAttention(nn.Module):
         """own_weight · E + weight · Att(E), where Att is the bias plus the mean of the heads."""
         x = take(table, graph.items)
         attended = torch.stack([head(graph.edges, x) for head in self.heads]).mean(0)
-        return torch.add(weight * self.bias, table, alpha=own_weight).index_add_(
-            0, graph.items, weight * attended
-        )
+        without_neighbours = torch.add(weight * self.bias, table, alpha=own_weight)
+        return without_neighbours.index_add_(0, graph.items, weight * attended)
