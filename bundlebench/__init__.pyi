@@ -1,4 +1,5 @@
 from .boards.formats import render as render
+from .boards.paper import compare as compare
 from .boards.writing import leaderboard as leaderboard
 from .data.audit import audit as audit
 from .data.audit import describe_dataset as describe_dataset

@@ -1,9 +1,11 @@
 """Finds the installed plugins. One that fails to load is kept with its error; the others still work."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
 from typing import Any
 
 import pluggy
@@ -31,12 +33,16 @@ class Entry:
     error: str | None = None
 
 
-def _load(point: EntryPoint, package: str, kind: str) -> Iterator[Entry]:
+def _hooks(point: EntryPoint) -> pluggy.HookRelay:
     manager = pluggy.PluginManager(HOME)
     manager.add_hookspecs(hooks)
     manager.register(point.load())
     manager.check_pending()
-    for plugins in getattr(manager.hook, HOOKS[kind])():
+    return manager.hook
+
+
+def _load(point: EntryPoint, package: str, kind: str) -> Iterator[Entry]:
+    for plugins in getattr(_hooks(point), HOOKS[kind])():
         for plugin in plugins:
             if plugin.kind != kind:
                 raise TypeError(f"{HOOKS[kind]} returned {plugin.name}, which is a {plugin.kind}")
@@ -61,6 +67,12 @@ def entries(kind: str) -> tuple[Entry, ...]:
             owners.setdefault(entry.name, package)
             found.append(entry)
     return tuple(found)
+
+
+def record_folders() -> Iterator[Path]:
+    for point in entry_points(group=HOME):
+        with suppress(Exception, SystemExit):  # `list` gives the error
+            yield from (folder for folders in _hooks(point).bundlebench_records() for folder in folders)
 
 
 def plugins(kind: str) -> dict[str, type[Any]]:

@@ -7,7 +7,7 @@ import shutil
 import tempfile
 import uuid
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import TypeVar
@@ -64,6 +64,17 @@ def atomic(path: Path, like: Path | None = None) -> Iterator[Path]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Keep other processes out of the block, unless the lock's file cannot be made."""
+    from filelock import FileLock
+
+    with ExitStack() as held:
+        with suppress(OSError):
+            held.enter_context(FileLock(path))
+        yield
 
 
 def if_possible(path: Path, write: Callable[[Path], object]) -> None:

@@ -70,7 +70,8 @@ def test_installing_the_example_adds_its_rows_and_trains_nothing_else(install, t
     install(shutil.copytree(ROOT / "plugins/example", tmp_path / "example"))
     frame = bundlebench.run(all=True, epochs=1, task="recommendation")
     assert before and before.items() < stored().items()
-    assert set(frame[frame.backbone == "example"].enhancer) == {"none", "rdiffbr", "shrink", "jitter"}
+    enhancers = {"none", "rdiffbr", "rdiffbr-post-hoc", "shrink", "remember", "discount"}
+    assert set(frame[frame.backbone == "example"].enhancer) == {*enhancers, "jitter"}
     assert "light-users" in set(frame.scenario) and set(frame.dataset) == {"demo", "clubs"}
     assert bundlebench.load("clubs").preset == "demo"
 
@@ -110,10 +111,14 @@ def test_the_tutorial_leads_to_rows_on_a_board(install, monkeypatch):
                     subprocess.run([sys.executable, "-m", "pytest", "-q"], check=True)
                 case [program, *_]:
                     assert program == "bundlebench"
-                    command(line)
+                    printed = command(line)
     assert set(names["results"].query("backbone == 'walk'").variant) == {"", "walk.damping=1.0"}
     gains = bundlebench.results(gains=True, backbone="my-method")
-    assert set(gains.enhancer) == {"rdiffbr", "shrink", "unit-length"} and gains.verdict.notna().all()
+    assert (
+        set(gains.enhancer) == {"rdiffbr", "shrink", "remember", "unit-length"}
+        and gains.verdict.notna().all()
+    )
+    assert "Improvement" in printed and r"\end{table*}" in printed
 
 
 @pytest.mark.parametrize(

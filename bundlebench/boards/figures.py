@@ -17,11 +17,16 @@ if TYPE_CHECKING:
     from matplotlib.lines import Line2D
 
 STAMP = "<!-- Drawn by BundleBench: "
-DESIGN = 1
+DESIGN = 2
 """Raised when the drawing changes, so that stored figures are redrawn."""
-# Okabe and Ito's colours, which colour-blind readers can tell apart, without the yellow.
-COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333")
-MARKERS = "osD^vP<X"
+# Okabe and Ito's colours and Paul Tol's, which colour-blind readers can tell apart, without the palest.
+COLOURS = (
+    *("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333", "#882255"),
+    *("#332288", "#999933", "#117733", "#aa4499", "#ee3377", "#8c510a", "#44aa99", "#888888"),
+)
+MARKERS = "osD^vP<X>"
+SALT = 276777
+"""With this one, the methods that most figures hold all differ in colour."""
 STYLE = {
     "svg.fonttype": "none",
     "svg.hashsalt": "bundlebench",
@@ -39,6 +44,11 @@ STYLE = {
     "lines.markersize": 4.5,
     "legend.frameon": False,
 }
+
+
+def style_of(method: str) -> int:
+    """It follows from the name alone, so a method looks the same in every figure."""
+    return int(digest(SALT, method), 16) % (len(COLOURS) * len(MARKERS))
 
 
 @dataclass(frozen=True)
@@ -69,6 +79,8 @@ class Panel:
     categories: tuple[str, ...] = ()
     """Names for x = 0, 1, …, whose points are not joined."""
     scatter: bool = False
+    plane: bool = False
+    """Whether both axes are measured, so that neither has set ticks or a floor."""
 
 
 @dataclass(frozen=True)
@@ -130,7 +142,7 @@ def _fill(axes: "Axes", panel: Panel) -> dict[str, "Line2D"]:
         axes.set_xticks(range(len(panel.categories)), map(one_line, panel.categories))
         axes.set_xlim(-0.5, len(panel.categories) - 0.5)
         spread = 0.45 / len(panel.series)
-    elif len(positions) <= 12 and not panel.scatter:
+    elif len(positions) <= 12 and not (panel.scatter or panel.plane):
         axes.set_xticks(positions, [f"{x:g}".replace("-", "−") for x in positions])
     if panel.zero_line:
         axes.axhline(0, color="#777777", linewidth=0.8)
@@ -143,7 +155,7 @@ def _fill(axes: "Axes", panel: Panel) -> dict[str, "Line2D"]:
     lines = {
         each.name: _plot(axes, panel, each, spread * (n - middle)) for n, each in enumerate(panel.series)
     }
-    if not (panel.zero_line or panel.scatter):
+    if not (panel.zero_line or panel.scatter or panel.plane):
         # An interval may reach below zero, where no score lies.
         bottom, top = axes.get_ylim()
         axes.set_ylim(max(bottom, -0.04 * top), top)

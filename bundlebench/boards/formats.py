@@ -33,6 +33,15 @@ def latex_text(text: str) -> str:
     return one_line(text).translate(_LATEX)
 
 
+def metric_title(metric: str) -> str:
+    """`Recall@20` and `Hit-rate@1`, but `NDCG@20` and `F1`."""
+    return metric.capitalize() if re.search("[aeiou]", metric) else metric.upper()
+
+
+def counted(count: int, one: str, many: str) -> str:
+    return f"{count:,} {one if count == 1 else many}"
+
+
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]], align: str) -> str:
     """A table of cells that are Markdown already. `align` has an `l` or an `r` for each column."""
     rule = [":--" if side == "l" else "--:" for side in align]

@@ -47,6 +47,7 @@ def verify_command(row: Row) -> str:
         ("--enhancer", record.enhancer if record.enhancers else None),
         *(("--set", each) for each in overrides(record.scenario, *methods(record))),
         ("--epochs", record.epoch_cap),
+        ("--select-by", record.select_by),
         ("--seeds", max(row.records) + 1),
         ("--threads", record.environment.threads),
     ]
@@ -54,7 +55,7 @@ def verify_command(row: Row) -> str:
 
 
 def _entry(table: Table, row: Row) -> Iterator[str]:
-    yield f'### <a id="{_anchor(table, row)}"></a>{escape("; ".join([row.name, *row.labels]))}'
+    yield f'### <a id="{_anchor(table, row)}"></a>{escape("; ".join([row.name, *row.remarks]))}'
     files = {seed: record_path(Path(), record).name for seed, record in row.records.items()}
     records = ", ".join(f"[seed {seed}](records/{file})" for seed, file in files.items())
     revisions = ", ".join(f"{part.name} {part.revision}" for part in methods(row.record))

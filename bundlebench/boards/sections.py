@@ -1,20 +1,17 @@
 """The Markdown for one table: its ranking, its enhancers' gains and the published figures."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from bundlebench.boards.formats import escape, markdown_table
+from bundlebench.boards.formats import counted, escape, markdown_table, metric_title
 from bundlebench.boards.runs import link
-from bundlebench.records.comparisons import Comparison, enhancer_gains, gaps
+from bundlebench.interfaces import USUAL_METRICS
+from bundlebench.records.comparisons import Comparison, enhancer_gains, gaps, pooled_gains
 from bundlebench.records.identity import overrides
-from bundlebench.records.schema import PAIRED_METRICS, at
-from bundlebench.records.tables import RANKED_BY, Row, Table, grouped
+from bundlebench.records.schema import at
+from bundlebench.records.statistics import Gain
+from bundlebench.records.tables import LEAST_QUERIES, MEAN, Row, Table, grouped
 
 GAIN_COLUMNS = 4
-
-
-def _counted(count: int, one: str, many: str) -> str:
-    return f"{count:,} {one if count == 1 else many}"
 
 
 def _duration(seconds: float) -> str:
@@ -23,7 +20,7 @@ def _duration(seconds: float) -> str:
     return f"{seconds:.{0 if seconds >= 10 else 1 if seconds >= 1 else 2}f} s"
 
 
-def _small(notes: Sequence[str]) -> str:
+def small(notes: Sequence[str]) -> str:
     return "".join(f"<br><sub>{escape(note)}</sub>" for note in notes)
 
 
@@ -32,8 +29,8 @@ def _folded(summary: str, content: str) -> str:
 
 
 def _recall_parts(table: Table) -> dict[str, str]:
-    """Recall over some of the targets: each part's name, and its metric."""
-    base, _, cutoff = RANKED_BY.partition("@")
+    """The ranking metric over some of the targets: each part's name, and its metric."""
+    base, _, cutoff = table.metrics[0].partition("@")
     return {
         metric.removeprefix(f"{base}-").partition("@")[0]: metric
         for metric in table.headline.metrics
@@ -41,74 +38,114 @@ def _recall_parts(table: Table) -> dict[str, str]:
     }
 
 
-def lead(table: Table) -> str:
-    """How far the first is ahead of the second, and whether that is beyond doubt."""
-    if len(table.ranked) < 2 or not (gap := gaps(table).get(table.ranked[1])):
-        return "–"
-    word = "no verdict" if not gap.gain.verdict else "**clear**" if gap.gain.is_clear else "unclear"
-    return f"{-gap.gain.mean:+z.4f} over {escape(gap.row.name)}: {word}"
+def _mean(row: Row, metric: str | None = None, condition: str | None = None, digits: int = 4) -> str:
+    return f"{score.mean:.{digits}f}" if (score := row.score(metric, condition)) else "–"
 
 
-def tallies(table: Table) -> list[str]:
-    """For each enhancer, on how many backbones each verdict fell at the headline condition."""
-    shown = [
-        c for c in enhancer_gains(table) if c.condition == table.headline.condition and not c.row.caveats
-    ]
-    lines = []
-    for title, comparisons in sorted(grouped(shown, lambda each: each.title).items()):
-        counts = Counter[str](each.gain.verdict or "no verdict" for each in comparisons)
-        words = [word for word in ("helps", "hurts", "unclear", "no verdict") if counts[word]]
-        lines.append(f"{escape(title)}: " + ", ".join(f"{word} on {counts[word]}" for word in words))
-    return lines
+def _behind(row: Row, first: Row) -> float:
+    """The difference of the two scores as they are shown, whichever seeds each has."""
+    own, best = (round(score.mean, 4) if (score := each.score()) else 0 for each in (row, first))
+    return own - best
+
+
+def judged_gain(gain: Gain) -> str:
+    return f"{gain} **{gain.verdict}**" if gain.is_clear else f"{gain} {gain.in_words}"
+
+
+def winner(table: Table) -> list[str]:
+    """The first, its score, and its lead over the second with whether that is beyond doubt."""
+    if not table.ranked or not table.has_winner:
+        return ["too few queries" if table.ranked else "–", "–", "–"]
+    first, second, lead = table.ranked[0], table.ranked[1:2], "–"
+    if second and (gap := gaps(*table.ranked).get(second[0])):
+        word = "**clear**" if gap.gain.verdict == "hurts" else gap.gain.verdict or "no verdict"
+        lead = f"{-_behind(gap.row, first):+z.4f} over {escape(gap.row.name)}: {word}{small(gap.row.remarks)}"
+    return [f"**{escape(first.name)}**{small(first.remarks)}", _mean(first), lead]
 
 
 def _caption(table: Table) -> str:
     record, result = table.record, table.headline
-    facts = [_counted(result.queries, "query", "queries")]
-    facts += [f"at {escape(result.condition)}"] if result.condition != "all" else []
-    facts += [f"over {record.dataset.folds} folds"] if record.dataset.folds > 1 else []
+    where = ", ranked by the mean over all conditions" if result.condition == MEAN else at(result.condition)
+    folds = f" over {record.dataset.folds} folds" if record.dataset.folds > 1 else ""
     parts = [
-        f"{result.partial.get(metric, result.queries):,} with {escape(name)} targets"
+        f", {result.partial.get(metric, result.queries):,} with {name} targets"
         for name, metric in _recall_parts(table).items()
     ]
-    counts = ", ".join([" ".join(facts), *parts])
-    return f"{escape(record.scenario.summary)} {counts}.".strip()
+    counts = f"{counted(result.queries, 'query', 'queries')}{folds}{where}{''.join(parts)}."
+    few = "" if table.has_winner else f" Fewer than {LEAST_QUERIES} queries name no winner."
+    leaks = " **This data leaks, so its scores are inflated.**" if table.marks else ""
+    return escape(f"{record.scenario.summary} {counts}{few}".strip()) + leaks
 
 
-def _scores(table: Table, rows: Sequence[Row], ranking: bool) -> str:
-    parts, means = _recall_parts(table), [row.score() for row in table.ranked]
+def _condition_title(table: Table, condition: str) -> str:
+    return escape(condition) + small([counted(table.queries(condition), "query", "queries")])
+
+
+def _scores(table: Table, rows: Sequence[Row], ranked: Sequence[Row] = ()) -> str:
+    (metric, *other_metrics), (headline, *others) = table.metrics, table.key_conditions
+    parts, ranked = _recall_parts(table), ranked if table.has_winner else ()
+    means = [score.mean for row in ranked if (score := row.score())]
 
     def cells(row: Row) -> dict[str, str]:
-        scores = [str(row.score(metric) or "–") for metric in PAIRED_METRICS]
-        own, gap = row.score(), gaps(table).get(row)
-        rank = 1 + sum(m.mean > own.mean for m in means if m) if own and row in table.ranked else None
-        behind = gap and f"{gap.gain.mean:+z.4f}" + {None: "", "unclear": " ≈"}.get(gap.gain.verdict, " ▼")
-        split = [row.score(metric) for metric in parts.values()]
+        own, gap = row.score(), gaps(*ranked).get(row)
+        rank = 1 + sum(mean > own.mean for mean in means) if own and row in ranked else None
+        sign = gap and {None: "", "hurts": " ▼"}.get(gap.gain.verdict, " ≈")
         return {
             "#": str(rank or "–"),
-            "Method": link(table, row) + _small(row.labels),
-            "Recall@20": f"**{scores[0]}**" if rank == 1 else scores[0],
-            # The page has room for this interval or for the parts of recall.
-            "NDCG@20": scores[1].partition(" ")[0] if parts else scores[1],
-            escape(" / ".join(parts).capitalize()): " / ".join(f"{s.mean:.3f}" if s else "–" for s in split),
-            "Gap": behind or "",
-            "Seeds": str(len(row.records)),
+            "Method": link(table, row) + small(row.remarks),
+            escape(metric_title(metric)) + small([headline] if others else []): (
+                f"**{own}**" if rank == 1 else str(own or "–")
+            ),
+            "Gap": f"{_behind(row, ranked[0]):+z.4f}{sign}" if gap else "",
+            **{_condition_title(table, name): _mean(row, metric, name) for name in others},
+            # The page has room for these intervals or for further columns.
+            **{
+                escape(metric_title(name)): _mean(row, name)
+                if parts or others
+                else str(row.score(name) or "–")
+                for name in other_metrics
+            },
+            escape(" / ".join(parts).capitalize()): " / ".join(
+                _mean(row, m, None, 3) for m in parts.values()
+            ),
+            "Seeds": "–" if row.record.deterministic else str(len(row.records)),
             "Time": "–" if row.record.submitted else _duration(row.train_seconds),
             "MiB": "–" if row.record.submitted else f"{row.peak_mib:,.0f}",
         }
 
     lines = [cells(row) for row in rows]
-    header = [name for name in lines[0] if name and (ranking or name not in ("#", "Gap"))]
+    header = [name for name in lines[0] if name and (ranked or name not in ("#", "Gap"))]
     align = "".join("l" if name == "Method" else "r" for name in header)
     return markdown_table(header, [[line[name] for name in header] for line in lines], align)
+
+
+def _every_condition(table: Table, rows: Sequence[Row]) -> str:
+    header = [escape(metric_title(table.metrics[0])), *(_condition_title(table, c) for c in table.conditions)]
+    lines = [
+        [escape(row.name) + small(row.remarks), *(_mean(row, None, name) for name in table.conditions)]
+        for row in rows
+    ]
+    return _folded("Every condition", markdown_table(header, lines, "l" + "r" * len(table.conditions)))
+
+
+def _pooled(table: Table) -> Iterator[str]:
+    """Enhancers down, key conditions across."""
+    lines = []
+    for title, its in sorted(grouped(pooled_gains(table), lambda each: each.title).items()):
+        cells = {each.condition: judged_gain(each.gain) for each in its}
+        name = escape(title) + small([counted(its[0].backbones, "backbone", "backbones")])
+        lines.append([name, *(cells.get(condition, "–") for condition in table.key_conditions)])
+    if lines:
+        header = [f"Pooled gain in {escape(metric_title(table.metrics[0]))}"]
+        header += [_condition_title(table, condition) for condition in table.key_conditions]
+        yield markdown_table(header, lines, "l" * len(header))
 
 
 def _gain_cell(table: Table, comparisons: Sequence[Comparison]) -> str:
     text, elsewhere = "–", []
     for each in comparisons:
         if each.condition == table.headline.condition:
-            verdict = f"**{each.gain.verdict}**" if each.gain.is_clear else each.gain.verdict or "no verdict"
-            text = f"{each.gain} {verdict}"
+            text = judged_gain(each.gain)
         elif each.gain.is_clear:
             elsewhere.append(each)
     notes = []
@@ -116,9 +153,9 @@ def _gain_cell(table: Table, comparisons: Sequence[Comparison]) -> str:
         first, *rest = (each.condition for each in its)
         quantity = first.partition("=")[0] + "="
         listed = ", ".join([first, *(name.removeprefix(quantity) for name in rest)])
-        everywhere = len(its) == len(table.conditions) - 1 > 2
+        everywhere = len(its) == len(comparisons) - 1 > 2
         notes.append(f"{verdict} at {'every other condition' if everywhere else listed}")
-    return text + _small(notes)
+    return text + small(notes)
 
 
 def _gains(table: Table) -> Iterator[str]:
@@ -126,7 +163,7 @@ def _gains(table: Table) -> Iterator[str]:
 
     def column(each: Comparison) -> str:
         own = [note for note in each.row.caveats if note not in plain.get(each.row, each.against).caveats]
-        return escape(each.title) + _small(own or overrides(*each.row.record.enhancers))
+        return escape(each.title) + small(own or overrides(*each.row.record.enhancers))
 
     comparisons = enhancer_gains(table)
     plain = {each.row: each.against for each in comparisons if not each.against.record.enhancers}
@@ -137,13 +174,15 @@ def _gains(table: Table) -> Iterator[str]:
             shown = titles[start : start + GAIN_COLUMNS]
             lines = [
                 [
-                    escape(row.name) + _small(row.labels),
+                    escape(row.name) + small(row.remarks),
                     *(_gain_cell(table, cells.get((row, t), ())) for t in shown),
                 ]
                 for row in table.rows
                 if any((row, title) in cells for title in shown)
             ]
-            yield markdown_table(["Gain in Recall@20", *shown], lines, "l" * (1 + len(shown)))
+            yield markdown_table(
+                [f"Gain in {escape(metric_title(table.metrics[0]))}", *shown], lines, "l" * (1 + len(shown))
+            )
 
     titles = sorted({title for _, title in cells})
     usual = sorted({title for (_, title), its in cells.items() if not its[0].row.caveats})
@@ -158,7 +197,7 @@ def published(table: Table) -> Iterator[str]:
     lines, sources = [], dict[str, int]()
     for row in table.rows:
         for figure in () if row.caveats or table.labels else row.record.published:
-            recall, ndcg = (row.score(metric, figure.condition) for metric in PAIRED_METRICS)
+            recall, ndcg = (row.score(metric, figure.condition) for metric in USUAL_METRICS)
             if recall and ndcg:
                 number = sources.setdefault(figure.source, len(sources) + 1)
                 theirs = f"{figure.recall:.4f} / " + ("–" if figure.ndcg is None else f"{figure.ndcg:.4f}")
@@ -166,7 +205,7 @@ def published(table: Table) -> Iterator[str]:
                 source = f"({number}) second-hand" if figure.second_hand else f"({number})"
                 lines.append(
                     [
-                        escape(row.name + at(figure.condition)),
+                        escape(row.name + at(figure.condition)) + small(row.remarks),
                         theirs,
                         f"{recall.mean:.4f} / {ndcg.mean:.4f}",
                         ratio,
@@ -187,10 +226,18 @@ def section(table: Table, figures: Sequence[str]) -> Iterator[str]:
     empty = [result for result in table.conditions.values() if result.empty]
     for reason, results in grouped(empty, lambda result: str(result.empty)).items():
         yield escape(f"Empty at {', '.join(result.condition for result in results)}: {reason}.")
-    if plain := [row for row in table.rows if not row.record.enhancers]:
-        yield _scores(table, plain, ranking=True)
+    # A row that only its tuning keeps out of the ranking stands in the tuned track instead.
+    untuned = [row for row in table.rows if not row.record.tuning_trials or row.superseded or not row.score()]
+    if plain := [row for row in untuned if not row.record.enhancers]:
+        yield _scores(table, plain, table.ranked)
+        if table.conditions.keys() - set(table.key_conditions):
+            yield _every_condition(table, plain)
+    for budgets, rows in table.tuned.items():
+        yield f"**Tuned track: {' and '.join(map(str, budgets))} trials for each plugin, on validation data**"
+        yield _scores(table, rows, rows)
+    yield from _pooled(table)
     yield from _gains(table)
-    if enhanced := [row for row in table.rows if row.record.enhancers]:
-        yield _folded("Scores and costs with enhancers", _scores(table, enhanced, ranking=False))
+    if enhanced := [row for row in untuned if row.record.enhancers]:
+        yield _folded("Scores and costs with enhancers", _scores(table, enhanced))
     yield from figures
     yield from published(table)

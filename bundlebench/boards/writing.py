@@ -1,33 +1,69 @@
 """Writes the boards, and checks that they follow from the records."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
+import pandas as pd
+
 from bundlebench.boards import runs
 from bundlebench.boards.figures import STAMP, Chart
-from bundlebench.boards.formats import one_line, render
-from bundlebench.boards.pages import MARK, PAGE, dataset_files, index
+from bundlebench.boards.formats import counted, one_line, render
+from bundlebench.boards.index import index
+from bundlebench.boards.pages import MARK, PAGE, dataset_files
 from bundlebench.errors import BundleBenchError, UsageError
-from bundlebench.records.frames import summary_frame
-from bundlebench.records.schema import Record
+from bundlebench.records.comparisons import enhancer_gains, pooled_gains
+from bundlebench.records.schema import Record, at
 from bundlebench.records.store import folder_name, read_records
-from bundlebench.records.tables import grouped
-from bundlebench.storage import atomic
+from bundlebench.records.tables import Table, grouped, tables
+from bundlebench.storage import atomic, cache_dir, digest, locked
 
 Files: TypeAlias = Mapping[Path, str | Chart | None]
 """What each path should hold. None is no file."""
 
 
-def summary(records: Iterable[Record]) -> str:
-    """Plain tables of the headline scores, one for each dataset, task and scenario."""
-    where = ["dataset", "task", "scenario"]
-    blocks = []
-    for names, rows in summary_frame(records).groupby(where, sort=False):
-        filled = rows.loc[:, rows.ne("").any()].drop(columns=where)
-        blocks.append(f"{one_line(', '.join(names))}\n{render(filled, 'plain')}")
-    return "\n\n".join(blocks)
+def _summary(table: Table, cutoffs: Sequence[int]) -> str:
+    record, (metric, *_), (condition, *others) = table.record, table.metrics, table.key_conditions
+    at_k = [f"{name.partition('@')[0]}@{k}" for k in cutoffs for name in table.metrics if "@" in name]
+    gains = {
+        each.row: f"{each.gain} {each.gain.in_words if each.gain.verdict else ''}".strip()
+        for each in enhancer_gains(table)
+        if each.condition == condition and not each.against.record.enhancers
+    }
+    lines = [
+        {
+            "method": row.name,
+            **{name: str(row.score(name) or "") for name in (*table.metrics, *at_k)},
+            **{
+                f"at {name}": f"{score.mean:.4f}" if (score := row.score(metric, name)) else ""
+                for name in others
+            },
+            "seeds": "–" if row.record.deterministic else str(len(row.records)),
+            f"gain in {metric}": gains.get(row, ""),
+            "note": "; ".join(filter(None, [*table.labels, *row.remarks, table.headline.empty])),
+        }
+        for row in table.rows
+    ]
+    frame, queries = pd.DataFrame(lines), counted(table.headline.queries, "query", "queries")
+    where = [record.dataset.name, record.task, record.scenario.name + at(condition), queries, *table.marks]
+    pooled = [
+        f"{each.title}, pooled over {each.backbones} backbones: {each.gain} {each.gain.in_words}"
+        for each in pooled_gains(table)
+        if each.condition == condition and each.backbones > 1
+    ]
+    return "\n".join(
+        [
+            one_line(", ".join(where)),
+            render(frame.loc[:, frame.ne("").any()], "plain"),
+            *map(one_line, pooled),
+        ]
+    )
+
+
+def summary(records: Iterable[Record], cutoffs: Sequence[int] = ()) -> str:
+    """Plain tables of the headline scores, and of the same metrics at these further cut-offs."""
+    return "\n\n".join(_summary(table, cutoffs) for table in tables(records))
 
 
 def _read(path: Path) -> str | None:
@@ -96,11 +132,13 @@ def _files(
 def write_boards(out: Path, datasets: Iterable[str]) -> list[Path]:
     """Redraw these datasets' boards and the index. Returns the page of each one that has records."""
     folders = [folder_name(name) for name in dict.fromkeys(datasets)]
-    by_dataset = {name: its for folder in folders for name, its in _by_dataset(out, folder).items()}
-    files = _files(out, by_dataset, folders)
-    if not (out / PAGE).exists() or not all(its[0].dataset.synthetic for its in by_dataset.values()):
-        files[out / PAGE] = index(_by_dataset(out))
-    update(files)
+    # Of two runs that share a folder, the later to draw must have read the other's records.
+    with locked(cache_dir("boards") / f"{digest(str(out.resolve()))}.lock"):
+        by_dataset = {name: its for folder in folders for name, its in _by_dataset(out, folder).items()}
+        files = _files(out, by_dataset, folders)
+        if not (out / PAGE).exists() or not all(its[0].dataset.synthetic for its in by_dataset.values()):
+            files[out / PAGE] = index(_by_dataset(out))
+        update(files)
     return [out / folder_name(name) / PAGE for name in by_dataset]
 
 

@@ -1,6 +1,7 @@
 """The command-line program. Each command is a thin call to a public function, imported when it runs."""
 
 import sys
+import traceback
 from io import TextIOWrapper
 
 import typer
@@ -24,5 +25,7 @@ def main() -> None:
     try:
         app()
     except (BundleBenchError, OSError) as error:
+        if "--debug" in sys.argv:
+            traceback.print_exception(error)
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(getattr(error, "exit_status", 1))

@@ -8,25 +8,27 @@ from typer import Argument, Option
 
 import bundlebench
 from bundlebench.cli.app import app
-from bundlebench.cli.options import FITTING, READING, takes
+from bundlebench.cli.options import FITTING, READING, SHARING, takes
 from bundlebench.errors import UsageError
 
 SELECTORS = "dataset", "backbone", "enhancer", "scenario", "task"
 
 
 @app.command()
-@takes("all", *SELECTORS, "seeds", "baselines", "metric", "config", *FITTING, "workers", "scheduler", "out")
+@takes("all", *SELECTORS, "seeds", "baselines", "metric", "config", *FITTING, *SHARING)
 def run(
     dry_run: Annotated[bool, Option("--dry-run", help="List what would run, and run nothing.")] = False,
     verify: Annotated[bool, Option("--verify", help="Train again and compare with the records.")] = False,
+    k: Annotated[list[int] | None, Option("--k", min=1, help="Measure at this cut-off too.")] = None,
+    per_query: Annotated[Path | None, Option(metavar="FILE", help="Write each query's values.")] = None,
     **flags: Any,
 ) -> None:
     """Train and evaluate what has no record yet, and write the boards."""
-    bundlebench.run(dry_run=dry_run, verify=verify, **flags)
+    bundlebench.run(dry_run=dry_run, verify=verify, k=k, per_query=per_query, **flags)
 
 
 @app.command()
-@takes(*SELECTORS, "config", *FITTING, "out")
+@takes(*SELECTORS, "baselines", "config", *FITTING, *SHARING)
 def tune(
     trials: Annotated[int, Option(min=1, help="The budget, counting trials finished earlier.")] = 20,
     condition: Annotated[str | None, Option(help="What to tune for. Default: the board's headline.")] = None,
@@ -39,7 +41,7 @@ def tune(
 
 
 @app.command()
-@takes("dataset", "backbone", "seeds", *FITTING, "workers", "scheduler", "out")
+@takes("dataset", "backbone", "seeds", *FITTING, *SHARING)
 def study(
     name: Annotated[str, Argument(help="One of the studies in `bundlebench list`.")],
     enhancer: Annotated[list[str] | None, Option(help="Study this enhancer instead of the paper's.")] = None,
@@ -81,18 +83,40 @@ def results(
     enhancer: Filter = None,
     metric: Filter = None,
     gains: Annotated[bool, Option("--gains", help="Give the enhancers' paired gains instead.")] = False,
+    pooled: Annotated[bool, Option("--pooled", help="Give each gain's mean over the backbones.")] = False,
+    curves: Annotated[bool, Option("--curves", help="Give losses and validation scores by epoch.")] = False,
     out: Out = DEFAULT_OUT,
 ) -> None:
     """Print the stored scores as tidy rows."""
     trial = {"dataset": dataset, "task": task, "scenario": scenario, "condition": condition}
-    frame = bundlebench.results(
-        out, gains=gains, **trial, backbone=backbone, enhancer=enhancer, metric=metric
-    )
+    trial |= {"backbone": backbone, "enhancer": enhancer, "metric": metric}
+    frame = bundlebench.results(out, gains=gains, pooled=pooled, curves=curves, **trial)
     if format not in ("csv", "json"):  # a tiny gain would get an exponent, and look large
         frame = frame.round(dict.fromkeys(("value", "base", "gain", "low", "high"), 4))
     print(bundlebench.render(frame, format))
     if frame.empty:
         print(f"No record in {out} matches.", file=sys.stderr)
+
+
+@app.command()
+def compare(
+    dataset: Annotated[list[str], Option(metavar="NAME", help="A group of columns. Repeatable.")],
+    backbone: Annotated[list[str] | None, Option(metavar="NAME", help="Your method. Repeatable.")] = None,
+    enhancer: Annotated[list[str] | None, Option(metavar="NAME", help="Adds rows that have it.")] = None,
+    against: Annotated[str | None, Option(metavar="NAME", help="Default: the best other method.")] = None,
+    beside: Annotated[list[str] | None, Option(metavar="NAME", help="The other rows. Default: all.")] = None,
+    task: Annotated[str | None, Option(help="recommendation or construction.")] = None,
+    scenario: Annotated[str | None, Option(metavar="NAME", help="Default: the board's first.")] = None,
+    condition: Annotated[str | None, Option(metavar="NAME", help="Default: the board's headline.")] = None,
+    metric: Annotated[list[str] | None, Option(metavar="NAME@K", help="Default: the board's.")] = None,
+    tuned: Annotated[bool, Option("--tuned", help="Compare the methods of the tuned track.")] = False,
+    format: Annotated[str, Option(help="markdown or latex.")] = "markdown",
+    out: Out = DEFAULT_OUT,
+) -> None:
+    """Print a paper's table: means, intervals, the best in bold, significance and the improvement."""
+    rows = {"enhancer": enhancer or (), "against": against, "beside": beside or (), "tuned": tuned}
+    columns = {"task": task, "scenario": scenario, "condition": condition, "metric": metric or ()}
+    print(bundlebench.compare(dataset, backbone or (), **rows, **columns, format=format, out=out))  # type: ignore[arg-type]
 
 
 @app.command()

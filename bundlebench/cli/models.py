@@ -1,4 +1,4 @@
-"""`train`, and the commands that ask a saved model: `recommend`, `complete` and `promote`."""
+"""`train`, and the commands that ask a saved model: `recommend`, `complete`, `promote` and `compose`."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,7 +12,9 @@ from bundlebench.errors import UsageError
 from bundlebench.storage import atomic
 
 Folder = Annotated[Path, Argument(metavar="DIR", help="A model that train saved.")]
-ASKING = "exclude", "k", "format", "output", "columns", "encoding"
+ANSWERING = "exclude", "format", "output", "columns", "encoding"
+ASKING = "k", "explain", *ANSWERING
+Only = Annotated[Path | None, Option(metavar="FILE", help="Suggest only this table's items.")]
 SUFFIXES = {".json": "json", ".md": "markdown", ".tex": "latex"}
 
 
@@ -62,7 +64,7 @@ def recommend(
 def complete(
     folder: Folder,
     item: Annotated[list[str], Option(metavar="ID", help="An item of the partial bundle. Repeatable.")],
-    only: Annotated[Path | None, Option(metavar="FILE", help="Suggest only this table's items.")] = None,
+    only: Only = None,
     **flags: Any,
 ) -> None:
     """Suggest items to add to a partial bundle."""
@@ -79,3 +81,16 @@ def promote(
 ) -> None:
     """Suggest popular items to bundle with each slow one."""
     _answer(folder, "promote", items=items, ratio=ratio, **flags)
+
+
+@app.command()
+@takes(*ANSWERING)
+def compose(
+    folder: Folder,
+    items: Annotated[Path, Option(metavar="FILE", help="A table of the items to build bundles around.")],
+    size: Annotated[int, Option(min=2, help="The items in a bundle, with the listed one.")] = 3,
+    only: Only = None,
+    **flags: Any,
+) -> None:
+    """Build a whole bundle around each listed item, with no bundle twice."""
+    _answer(folder, "compose", items=items, size=size, only=only, **flags)

@@ -24,6 +24,7 @@ FLAGS = {
     "enhancer": _flag(list[str], "--enhancer", "An enhancer, or a stack such as a+b."),
     "scenario": _flag(list[str], "--scenario", "A scenario. Default: standard."),
     "metric": _flag(list[str], "--metric", "One that finished trials must have too.", metavar="NAME[@K]"),
+    "select_by": _flag(str, "--select-by", "What picks checkpoints and tunes.", metavar="METRIC@K"),
     "task": _flag(str, "--task", "recommendation or construction."),
     "seeds": _flag(int, "--seeds", "How many seeds to train with. Default: 1.", min=1),
     "epochs": _flag(int, "--epochs", "A cap on the epochs.", min=1),
@@ -39,14 +40,17 @@ FLAGS = {
     "kernels": _flag(str, "--kernels", "What runs the graph operators: torch (the default) or dgl."),
     "workers": _flag(int, "--workers", "Run the fits in so many processes.", min=1),
     "scheduler": _flag(str, "--scheduler", "Run on a Dask cluster.", metavar="ADDRESS"),
+    "debug": _flag(bool, "--debug", "Give the traceback of every failure."),
     "out": _flag(Path, "--out", "The folder of records and boards. Default: leaderboards.", file_okay=False),
     "data_dir": _flag(Path, "--data-dir", "The folder of datasets. Default: $BUNDLEBENCH_DATA."),
     "k": _flag(int, "--k", "Suggestions for each query. Default: 10.", min=1),
+    "explain": _flag(bool, "--explain", "Give each suggestion's strongest evidence."),
     "format": _flag(str, "--format", "csv (the default), json, markdown, latex or plain."),
     "output": _flag(Path, "--output", "Default: stdout.", metavar="FILE", dir_okay=False),
 }
 READING = "columns", "encoding", "time_format", "exclude", "data_dir"
-FITTING = "epochs", "options", *READING, "device", "threads", "kernels"
+FITTING = "epochs", "options", *READING, "device", "threads", "kernels", "debug"
+SHARING = "select_by", "workers", "scheduler", "out"
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 

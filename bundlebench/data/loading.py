@@ -126,6 +126,7 @@ def prepare(dataset: DatasetRef, data_dir: Path | None, options: ReadOptions, fi
         fingerprint=digest(numbered.fingerprint, plugin.sealed),
         notes={task: outcome.notes for task, outcome in prepared.items() if outcome.notes},
         synthetic=plugin.synthetic,
+        leaking=tuple(task for task, outcome in prepared.items() if outcome.leaks and not plugin.sealed),
         published_as={task: name for task, o in prepared.items() if name and not (o.leaks and plugin.sealed)},
         reading=resolved.reading,
         possible_fees=possible_fees(numbered) if resolved.preset is None else {},

@@ -1,6 +1,7 @@
 """The one evaluator: exclude, rank every candidate, and measure."""
 
-from bundlebench.evaluation.measures import measure, ndcg, rank_holdout, recall, validate
+from bundlebench.evaluation.composing import distinct_sets
+from bundlebench.evaluation.measures import measure, ndcg, recall, validate
 from bundlebench.evaluation.ranking import own_copy, rank, top_k
 
-__all__ = ["measure", "ndcg", "own_copy", "rank", "rank_holdout", "recall", "top_k", "validate"]
+__all__ = ["distinct_sets", "measure", "ndcg", "own_copy", "rank", "recall", "top_k", "validate"]

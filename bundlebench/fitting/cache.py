@@ -1,17 +1,16 @@
 """The cache of fits. It is disposable: one that is damaged, full or read-only costs time and nothing else."""
 
 import json
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 import numpy as np
-from filelock import FileLock
 from safetensors import safe_open
 from safetensors.numpy import save_file
 
 from bundlebench.interfaces import Array
-from bundlebench.storage import cache_dir, if_possible
+from bundlebench.storage import cache_dir, if_possible, locked
 
 
 class CachedFit:
@@ -20,13 +19,9 @@ class CachedFit:
         self.checkpoint = self.path.with_suffix(".checkpoint")
         self._notes = self.path.with_suffix(".notes")
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self) -> AbstractContextManager[None]:
         """Whoever else wants this fit waits, and then finds it here."""
-        with ExitStack() as held:
-            with suppress(OSError):
-                held.enter_context(FileLock(self.path.with_suffix(".lock")))
-            yield
+        return locked(self.path.with_suffix(".lock"))
 
     def read(self) -> tuple[dict[str, Array], str]:
         with safe_open(self.path, "numpy") as file:

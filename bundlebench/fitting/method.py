@@ -11,9 +11,10 @@ from typing import Any, get_origin
 from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
+from bundlebench.data import TextEncoder
 from bundlebench.errors import UsageError, first_problem, unknown
 from bundlebench.fitting.revisions import revision
-from bundlebench.interfaces import Holdout, Options, Task, View
+from bundlebench.interfaces import Enhancer, Holdout, Options, Task, View
 from bundlebench.nn import NeuralBackbone
 from bundlebench.records.paths import opaque, shown
 from bundlebench.records.schema import PluginPart
@@ -27,14 +28,18 @@ class ConfiguredPlugin:
     revision: str
     changed: Mapping[str, Any] = field(default_factory=dict)
     """The options that differ from the preset."""
+    variant: str | None = None
 
     @classmethod
     def of(
         cls, plugin: type[Any], options: Options, view: View, changed: Mapping[str, Any] = {}
     ) -> "ConfiguredPlugin":
         # What it uses shows in its revision only from its own second one on.
-        used = [f"{each.name}.{its}" for each in plugin.uses(options, view) if (its := revision(each)) != "1"]
-        return cls(plugin, options, "+".join([revision(plugin), *used]), changed)
+        uses = [*plugin.uses(options, view), *([TextEncoder] if embeds_texts(plugin, view) else [])]
+        used = [f"{each.name}.{its}" for each in uses if (its := revision(each)) != "1"]
+        return cls(
+            plugin, options, "+".join([revision(plugin), *used]), changed, plugin.variant(options, view)
+        )
 
     @property
     def name(self) -> str:
@@ -51,11 +56,21 @@ class ConfiguredPlugin:
 
     def reads(self, task: Task) -> Collection[str] | None:
         declared = vars(self.plugin).get("reads")
-        return declared.get(task) if isinstance(declared, Mapping) else declared
+        declared = declared.get(task) if isinstance(declared, Mapping) else declared
+        needed = getattr(self.plugin, "needs_features", ())
+        return None if declared is None else [*declared, *needed, *(["texts"] if "text" in needed else [])]
+
+    @property
+    def fits_afterwards(self) -> bool:
+        """Whether it is an enhancer with a fit of its own, on the finished backbone."""
+        return not self.plugin.trains and self.plugin.fit is not Enhancer.fit
 
     def skip_reason(self, view: View) -> str | None:
         if view.task not in self.plugin.tasks:
             return f"{self.name} is not for {view.task}"
+        at_hand = [*view.features, *(["text"] if view.texts else [])]
+        if missing := [name for name in getattr(self.plugin, "needs_features", ()) if name not in at_hand]:
+            return f"it needs the items' {' and '.join(missing)}"
         return self.plugin.skip(self.options, view)  # type: ignore[no-any-return]
 
     def matches(self, stored: PluginPart) -> bool:
@@ -73,8 +88,13 @@ class ConfiguredPlugin:
             options=opaque(self.options.model_dump(mode="json")),
             changed=shown(self.changed, Path.cwd()),
             summary=summary(self.plugin),
-            control=getattr(self.plugin, "control", None),
+            control=self.plugin.controls() if issubclass(self.plugin, Enhancer) else (),
+            judged_on=getattr(self.plugin, "judged_on", ()),
         )
+
+
+def embeds_texts(plugin: type[Any], view: View) -> bool:
+    return "text" in getattr(plugin, "needs_features", ()) and "text" not in view.features
 
 
 def summary(plugin: type[Any]) -> str:
@@ -139,6 +159,7 @@ class ConfiguredMethod:
     enhancers: tuple[ConfiguredPlugin, ...] = ()
     seed: int = 0
     epoch_cap: int | None = None
+    select_by: str | None = None
 
     @property
     def plugins(self) -> tuple[ConfiguredPlugin, ...]:
@@ -151,9 +172,13 @@ class ConfiguredMethod:
         return replace(self, enhancers=enhancers, seed=0 if self.backbone.plugin.deterministic else self.seed)
 
     @property
+    def deterministic(self) -> bool:
+        return all(each.plugin.deterministic for each in self.plugins)
+
+    @property
     def identity(self) -> list[object]:
         plugins = [plugin.identity for plugin in self.plugins]
-        return [PROTOCOL, plugins, self.seed, self.epoch_cap]
+        return [PROTOCOL, plugins, self.seed, self.epoch_cap, *filter(None, [self.select_by])]
 
     @property
     def label(self) -> str:

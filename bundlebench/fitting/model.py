@@ -1,6 +1,6 @@
 """A backbone with its enhancers, built from a configured method."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import replace
@@ -8,6 +8,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from bundlebench.errors import UsageError
 from bundlebench.evaluation import own_copy
 from bundlebench.fitting.method import ConfiguredMethod, ConfiguredPlugin
 from bundlebench.interfaces import Array, Backbone, Enhancer, Phase, Queries, Scorer, View
@@ -30,8 +31,24 @@ def savable(backbone: type[Backbone]) -> bool:
     return backbone.state is not Backbone.state or backbone.fit is Backbone.fit
 
 
+def _learning(method: ConfiguredMethod) -> list[ConfiguredPlugin]:
+    return [each for each in method.enhancers if each.plugin.trains or each.fits_afterwards]
+
+
+class _Listener(Enhancer):
+    name = "listener"
+    heard: list[Tensor]
+
+    def tap(self, name: str, values: Tensor, ids: Tensor | None) -> Tensor:
+        self.heard.append(values.clone())
+        return values
+
+
 class Model:
     """Plugins get copies of every view, so that what one writes affects no other trial."""
+
+    encoded: View
+    """What the latest scorer was made from, as the enhancers left it."""
 
     def __init__(
         self, method: ConfiguredMethod, view: View, derived: Mapping[str, Array], device: torch.device
@@ -41,8 +58,9 @@ class Model:
         self.view = self.training_view = self.private(view)
         plugin, options = method.backbone.plugin, method.backbone.options
         self.widths = plugin.taps(options, self.view)
-        self.enhancers = {choice.name: self._enhancer(choice) for choice in method.training.enhancers}
-        for enhancer in self.enhancers.values():
+        self.enhancers = {choice.name: self._enhancer(choice) for choice in _learning(method)}
+        """Those that have a state."""
+        for enhancer in (self.enhancers[choice.name] for choice in method.training.enhancers):
             enhancer.enter("train", derived_seed(method.seed, enhancer.name))
             self.training_view = enhancer.view(self.training_view)
         with seeded(device, method.training.seed, "backbone"):
@@ -58,11 +76,16 @@ class Model:
         enhancer.generator = torch.Generator(self.device)
         return enhancer
 
-    def attach(self, method: ConfiguredMethod) -> None:
-        """Be this method from now on. It shares the fit, but may add enhancers or have another seed."""
+    def attach(self, method: ConfiguredMethod, anew: ConfiguredPlugin | None = None) -> None:
+        """Be this method from now on. It shares the fit, but may add enhancers or have another seed.
+
+        An enhancer that has a fit of its own is built `anew` for that, and is then kept.
+        """
         self.method = method
+        if anew:
+            self.enhancers[anew.name] = self._enhancer(anew)
         self.backbone.enhancers = [
-            self.enhancers[choice.name] if choice.plugin.trains else self._enhancer(choice)
+            self.enhancers[choice.name] if choice in _learning(method) else self._enhancer(choice)
             for choice in method.enhancers
         ]
 
@@ -90,14 +113,29 @@ class Model:
             return scores
 
         with seeded(self.device, seed, phase), torch.no_grad():
-            scorer = self.backbone.scorer(view)
+            scorer, self.encoded = self.backbone.scorer(view), view
             yield enhanced if rescorers else scorer
+
+    def tapped(self, tap: str, view: View, enhancers: Sequence[Enhancer], queries: Queries) -> list[Tensor]:
+        """What passes a tap, after these enhancers, as a view is encoded or else as queries are scored."""
+        listener, attached = _Listener(None, view, {}), self.backbone.enhancers
+        vars(listener).update(needs=(tap,), heard=[], generator=torch.Generator(self.device))
+        self.backbone.enhancers = [*enhancers, listener]
+        try:
+            with self.scoring(self.private(view)) as scorer:
+                if not listener.heard:
+                    scorer(queries)
+        finally:
+            self.backbone.enhancers = attached
+        if not listener.heard:
+            raise UsageError(f"{self.backbone.name} declares the tap {tap}, but passes nothing through it.")
+        return listener.heard
 
     def state(self) -> dict[str, Array]:
         # A backbone that does not fit has nothing to keep.
         stateless = type(self.backbone).state is Backbone.state
         parts = {"backbone": {} if stateless else self.backbone.state()}
-        parts |= {f"enhancer.{name}": module_state(enhancer) for name, enhancer in self.enhancers.items()}
+        parts |= {f"enhancer.{e.name}": module_state(self.enhancers[e.name]) for e in _learning(self.method)}
         return {f"{owner}/{name}": array for owner, part in parts.items() for name, array in part.items()}
 
     def load_state(self, state: Mapping[str, Array]) -> None:

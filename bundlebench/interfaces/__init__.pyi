@@ -1,5 +1,7 @@
 from .backbone import Backbone as Backbone
+from .backbone import Composer as Composer
 from .backbone import Context as Context
+from .backbone import Explainer as Explainer
 from .backbone import Scorer as Scorer
 from .batch import Bundles as Bundles
 from .batch import Distinct as Distinct
@@ -13,6 +15,7 @@ from .enhancer import Enhancer as Enhancer
 from .enhancer import Phase as Phase
 from .graph import dgl as dgl
 from .hooks import hookimpl as hookimpl
+from .metric import USUAL_METRICS as USUAL_METRICS
 from .metric import Metric as Metric
 from .metric import Ranking as Ranking
 from .plugin import Options as Options

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Protocol, TypeAlias, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,7 +15,12 @@ from bundlebench.interfaces.view import Array, Holdout, Queries, View
 
 Scorer: TypeAlias = Callable[[Queries], Array | Tensor]
 """Gives an array of queries × candidates for a block of queries. Higher is better."""
+Composer: TypeAlias = Callable[[Queries, Array | None], Sequence[Sequence[int]]]
+"""Gives the candidates to add to each query: as many as it is told, or without sizes as many as it likes."""
+Explainer: TypeAlias = Callable[[Queries, Array, Array], Sequence[tuple[str, str | None, int]]]
+"""For rows of the queries and a candidate each: a sentence, and the role and id of what its `{}` names."""
 B = TypeVar("B", bound="Backbone")
+Values = TypeVar("Values", Tensor, Array)
 
 
 class Context(Protocol):
@@ -23,14 +29,19 @@ class Context(Protocol):
     seed: int
     device: torch.device
     epoch_cap: int | None
+    select_by: str | None
+    """A metric that the user wants checkpoints chosen by. `validate` then gives it too."""
     checkpoint: Path
     """Where an unfinished fit may keep its progress. It is deleted when the fit ends."""
 
     def validate(self) -> Mapping[str, float]:
         """The present model's `recall@20` and `ndcg@20` on validation data."""
 
-    def report(self, epoch_seconds: Sequence[float], epochs: int) -> None:
-        """Tell the harness how long each epoch so far took, and how many there may be."""
+    def report(self, epoch_seconds: Sequence[float], epochs: int, losses: Sequence[float] = ()) -> None:
+        """Tell the harness how long each epoch so far took, how many there may be, and their mean losses."""
+
+    def tapped(self, tap: str) -> list[Tensor]:
+        """In an enhancer's `fit`, each matrix that reaches it through a tap under the training view."""
 
     def fit(
         self,
@@ -52,8 +63,10 @@ class Backbone(Plugin, ABC):
     kind = "backbone"
     baseline: ClassVar[bool] = False
     """A method without epochs, which runs beside every other backbone so that boards have it."""
-    deterministic: ClassVar[bool] = False
-    """True if the seed changes nothing, so that all seeds share one fit."""
+    needs_features: ClassVar[tuple[str, ...]] = ()
+    """Those that it cannot run without. Where the data has no `text`, the harness embeds the items' texts."""
+    developed_on: ClassVar[tuple[str, ...] | None] = None
+    """For a method by those who run the boards, the datasets that shaped it. Boards say so."""
     on_request: ClassVar[bool] = False
     """True if `--all` leaves it out, so that it runs only when named."""
     default: ClassVar[bool] = False
@@ -84,6 +97,14 @@ class Backbone(Plugin, ABC):
     def scorer(self, view: View) -> Scorer:
         """Encode the view once. Its bundles may hold other items than in training."""
 
+    def composer(self, view: View, scorer: Scorer) -> Composer | None:
+        """Its own way to build whole bundles. `scorer` is its scorer, with the enhancers' changes."""
+        return None
+
+    def explainer(self, view: View) -> Explainer | None:
+        """Gives a suggestion's strongest evidence in plain words."""
+        return None
+
     def state(self) -> dict[str, Array]:
         """All that `fit` learnt or `__init__` drew at random. Giving it makes fits cached and savable."""
         raise NotImplementedError
@@ -92,9 +113,12 @@ class Backbone(Plugin, ABC):
         """Take back what `state` gave, in place of `fit`."""
         raise NotImplementedError
 
-    def tap(self, name: str, values: Tensor, ids: Tensor | None = None) -> Tensor:
+    def tap(self, name: str, values: Values, ids: Tensor | None = None) -> Values:
         """Let the enhancers read or replace `values`. `ids` names its rows in rising order; None is all."""
-        for enhancer in self.enhancers:
-            if name in enhancer.needs:
+        for enhancer in (each for each in self.enhancers if name in each.needs):
+            if isinstance(values, np.ndarray):
+                tensor = torch.tensor(values, dtype=torch.float32, device=enhancer.generator.device)
+                values = enhancer.tap(name, tensor, ids).detach().cpu().numpy()
+            else:
                 values = enhancer.tap(name, values, ids)
         return values

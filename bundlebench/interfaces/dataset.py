@@ -77,6 +77,8 @@ class Data:
     notes: Mapping[Task, tuple[str, ...]] = field(default_factory=dict)
     """What the run and the board must say about the data, such as what was removed from it."""
     synthetic: bool = False
+    leaking: tuple[Task, ...] = ()
+    """The tasks whose feedback gives held-out labels away, and is not sealed."""
     published_as: Mapping[Task, str] = field(default_factory=dict)
     """For each task that no seal has changed, the name by which papers' figures refer to the data."""
     reading: Mapping[str, Any] = field(default_factory=dict)

@@ -34,9 +34,11 @@ class Enhancer(Plugin, torch.nn.Module):
     needs: ClassVar[tuple[str, ...]] = ()
     """The taps to be called for."""
     trains: ClassVar[bool] = True
-    """False if it acts at test time only. It then reuses the fit made without it."""
-    control: ClassVar[str | None] = None
-    """A simpler enhancer that boards compare this one with."""
+    """False if it leaves the backbone's training alone. It then reuses the fit made without it."""
+    control: ClassVar[str | tuple[str, ...] | None] = None
+    """Simpler enhancers that could explain its gain. Boards compare it with each."""
+    judged_on: ClassVar[tuple[str, ...]] = ()
+    """The scenarios that it is made for. The index judges it on the first that a dataset has."""
 
     phase: Phase
     generator: torch.Generator
@@ -46,6 +48,10 @@ class Enhancer(Plugin, torch.nn.Module):
         super().__init__()
         self.options = options
 
+    @classmethod
+    def controls(cls) -> tuple[str, ...]:
+        return (cls.control,) if isinstance(cls.control, str) else cls.control or ()
+
     def enter(self, phase: Phase, seed: int) -> None:
         """Called by the harness before each epoch and each encoding."""
         self.phase = phase
@@ -54,6 +60,9 @@ class Enhancer(Plugin, torch.nn.Module):
 
     def prepare(self, backbone: "Backbone", context: "Context") -> None:
         """Set up what only training needs, such as a teacher."""
+
+    def fit(self, view: View, context: "Context") -> None:
+        """Without `trains`: learn from the finished backbone. The module's state is a cached fit."""
 
     def optimiser(self) -> torch.optim.Optimizer | None:
         """An optimiser for the enhancer's own parameters. The loop steps it with the backbone's."""

@@ -6,6 +6,7 @@ A package names a module in the entry-point group `bundlebench`, and marks its h
 from __future__ import annotations
 
 from collections.abc import Iterable
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pluggy
@@ -55,4 +56,10 @@ def bundlebench_metrics() -> Iterable[type[Metric]]:
 @hookspec
 def bundlebench_studies() -> Iterable[type[Study]]:
     """The studies that the package supplies."""
+    return ()
+
+
+@hookspec
+def bundlebench_records() -> Iterable[Path]:
+    """Folders of boards whose records the package ships. Runs on the same data stand beside them."""
     return ()

@@ -7,6 +7,9 @@ from typing import ClassVar
 from bundlebench.interfaces.plugin import Plugin
 from bundlebench.interfaces.view import Array, Matrix, View
 
+USUAL_METRICS = "recall@20", "ndcg@20"
+"""They choose checkpoints and rank the boards, unless the user or the scenario names others."""
+
 
 @dataclass(frozen=True, eq=False)
 class Ranking:
@@ -25,6 +28,7 @@ class Metric(Plugin, ABC):
 
     kind = "metric"
     cutoffs: ClassVar[tuple[int, ...]] = (10, 20, 40, 80)
+    """Empty for a metric of whole sets. It is reported by its name alone, where a set is asked for."""
 
     @abstractmethod
     def measure(self, ranking: Ranking, k: int) -> Array:

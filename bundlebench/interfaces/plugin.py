@@ -58,6 +58,9 @@ class Plugin:
     revision: ClassVar[int | None] = None
     """Raised when the plugin's numbers change. Without one, a hash of the plugin's code serves."""
 
+    deterministic: ClassVar[bool] = False
+    """True if the seed changes nothing, so that all seeds share one fit and boards show no interval."""
+
     options: Options
     """Annotate this with the plugin's own options class."""
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
@@ -77,6 +80,11 @@ class Plugin:
     def defaults(cls, view: View) -> Mapping[str, Any]:
         """Options for a dataset that has no preset, scaled to its size."""
         return {}
+
+    @classmethod
+    def variant(cls, options: Any, view: View) -> str | None:
+        """A few words for the boards, where these options or data make it less than the published method."""
+        return None
 
     @classmethod
     def skip(cls, options: Any, view: View) -> str | None:

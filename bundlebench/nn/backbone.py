@@ -1,7 +1,7 @@
 """A neural backbone gives a loss and a scorer. The harness owns the loop."""
 
-from abc import abstractmethod
 from collections.abc import Mapping
+from itertools import chain
 from typing import Any, ClassVar
 
 import torch
@@ -35,11 +35,11 @@ class NeuralBackbone(Backbone, torch.nn.Module):
 
     @property
     def device(self) -> torch.device:
-        return next(self.parameters()).device
+        return next(chain(self.parameters(), self.buffers(), [torch.empty(0)])).device
 
-    @abstractmethod
     def loss(self, batch: Any) -> Tensor:
         """The loss of a batch: `Pairs` for recommendation, `Bundles` for construction."""
+        raise NotImplementedError(f"{self.name} has parameters to train, and so needs a `loss`.")
 
     def before_step(self, step: Step) -> None:
         """Keep whatever must outlast an epoch in a buffer, so that an interrupted fit can resume."""
@@ -62,7 +62,9 @@ class NeuralBackbone(Backbone, torch.nn.Module):
         return [stage]
 
     def fit(self, view: View, context: Context) -> None:
-        train(self, self.stages(view), context)
+        """With nothing to train, it is simply evaluated."""
+        if any(each.requires_grad for each in torch.nn.ModuleList([self, *self.enhancers]).parameters()):
+            train(self, self.stages(view), context)
 
     def state(self) -> dict[str, Array]:
         return module_state(self)

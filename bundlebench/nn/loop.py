@@ -16,7 +16,7 @@ import torch
 from torch.optim import Adam, Optimizer
 
 from bundlebench.errors import NotFiniteError
-from bundlebench.interfaces import Context
+from bundlebench.interfaces import USUAL_METRICS, Context
 from bundlebench.nn.schedule import Stage, Step, Validation
 from bundlebench.storage import digest, if_possible
 
@@ -42,6 +42,7 @@ class _Progress:
     stage: int = 0
     epoch: int = 0
     epoch_seconds: list[float] = field(default_factory=list)
+    losses: list[float] = field(default_factory=list)
     history: list[tuple[int, float, float]] = field(default_factory=list)
     kept: int = 0
     kept_weights: dict[str, Any] = field(default_factory=dict)
@@ -49,13 +50,15 @@ class _Progress:
 
 def train_epoch(
     backbone: NeuralBackbone, stage: Stage, step: Step, optimisers: Sequence[Optimizer], seed: int
-) -> None:
+) -> float:
+    """Gives the mean loss of its steps."""
     torch.manual_seed(seed)
     backbone.train()
     for enhancer in backbone.enhancers:
         enhancer.enter("train", derived_seed(seed, enhancer.name))
     # Checking once an epoch spares a GPU from waiting at every step.
     totals = torch.zeros(1 + len(backbone.enhancers), device=backbone.device)
+    sound_steps = torch.zeros((), device=backbone.device)
     for index, batch in enumerate(stage.sampler):
         backbone.before_step(step._replace(first=index == 0, last=index == len(stage.sampler) - 1))
         for enhancer in backbone.enhancers:
@@ -69,9 +72,12 @@ def train_epoch(
             optimiser.zero_grad()
         # Stopping the sums at the first bad step blames the plugin that went wrong first.
         totals += torch.where(totals.isfinite().all(), torch.stack(losses).detach(), 0)
+        sound_steps += totals.isfinite().all()
     for plugin, finite in zip((backbone, *backbone.enhancers), totals.isfinite().tolist(), strict=True):
         if not finite:
-            raise NotFiniteError(f"The loss of {plugin.name} is NaN or infinite in epoch {step.epoch}.")
+            where = f"in epoch {step.epoch}, at step {int(sound_steps) + 1} of stage {step.stage + 1}"
+            raise NotFiniteError(f"The loss of {plugin.name} is NaN or infinite {where}.")
+    return float(totals[-1] / sound_steps.clamp_min(1))
 
 
 def _read(checkpoint: Path) -> dict[str, Any] | None:
@@ -103,10 +109,11 @@ def train(backbone: NeuralBackbone, stages: Sequence[Stage], context: Context) -
             saved = None
         for epoch in range(progress.epoch + 1, lengths[number] + 1):
             started, step = time.perf_counter(), Step(epoch, True, False, number, lengths[number])
-            train_epoch(backbone, stage, step, optimisers, derived_seed(context.seed, number, epoch))
+            seed = derived_seed(context.seed, number, epoch)
+            progress.losses.append(train_epoch(backbone, stage, step, optimisers, seed))
             progress.epoch = epoch
             progress.epoch_seconds.append(time.perf_counter() - started)
-            context.report(progress.epoch_seconds, sum(lengths))
+            context.report(progress.epoch_seconds, sum(lengths), progress.losses)
             due = epoch % stage.validate_every == 0 or epoch == lengths[number]
             if due and _select(modules, stage, progress, context):
                 break
@@ -116,14 +123,15 @@ def train(backbone: NeuralBackbone, stages: Sequence[Stage], context: Context) -
                 if_possible(context.checkpoint, partial(torch.save, whole))
                 last_saved = time.monotonic()
         modules.load_state_dict(progress.kept_weights)
-        progress = _Progress(stage=number + 1, epoch_seconds=progress.epoch_seconds)
-    context.report(progress.epoch_seconds, len(progress.epoch_seconds))
+        progress = _Progress(stage=number + 1, epoch_seconds=progress.epoch_seconds, losses=progress.losses)
+    context.report(progress.epoch_seconds, len(progress.epoch_seconds), progress.losses)
 
 
 def _select(modules: torch.nn.Module, stage: Stage, progress: _Progress, context: Context) -> bool:
     """Validate, keep the weights if they are the best so far, and say whether to stop."""
     scores = context.validate()
-    progress.history.append((progress.epoch, scores["recall@20"], scores["ndcg@20"]))
+    first, second = (scores[context.select_by or usual] for usual in USUAL_METRICS)
+    progress.history.append((progress.epoch, first, second))
     history = [Validation(*entry) for entry in progress.history]
     if len(history) == 1 or stage.keeps(history[-1], history[progress.kept]):
         progress.kept, progress.kept_weights = len(history) - 1, deepcopy(modules.state_dict())

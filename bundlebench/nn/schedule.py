@@ -11,6 +11,8 @@ from bundlebench.nn.samplers import Sampler
 
 
 class Validation(NamedTuple):
+    """Where the user names a metric to select by, it stands for both."""
+
     epoch: int
     recall: float
     ndcg: float

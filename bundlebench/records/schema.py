@@ -1,13 +1,14 @@
 """The record of a trial: small, versioned JSON from which every board follows."""
 
 import re
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, BeforeValidator, ConfigDict
+
+from bundlebench.interfaces import USUAL_METRICS
 
 FORMAT = 2
 BUCKETS = 32
-PAIRED_METRICS = ("recall@20", "ndcg@20")
 
 
 class _Part(BaseModel):
@@ -31,6 +32,8 @@ class DatasetPart(_Part):
     folds: int
     synthetic: bool
     notes: list[str]
+    leaks: bool = False
+    """Whether its feedback gives held-out labels away, and was not sealed."""
 
 
 class PluginPart(_Part):
@@ -41,8 +44,12 @@ class PluginPart(_Part):
     changed: dict[str, Any]
     """Those that differ from the dataset's preset."""
     summary: str
-    control: str | None = None
-    """For an enhancer, the simpler one that it is compared with."""
+    control: Annotated[
+        tuple[str, ...], BeforeValidator(lambda c: [c] if isinstance(c, str) else c or ())
+    ] = ()
+    """For an enhancer, the simpler ones that it is compared with."""
+    judged_on: tuple[str, ...] = ()
+    """For an enhancer, the scenarios that it is made for."""
 
 
 class PublishedPart(_Part):
@@ -66,12 +73,12 @@ class Result(_Part):
     """Why there is no query."""
     bucket_queries: list[int]
     bucket_sums: dict[str, list[float]]
-    """For each of `PAIRED_METRICS`, its sum in each of 32 fixed hash buckets of the queries."""
+    """For each metric that can be compared, its sum in each of 32 fixed hash buckets of the queries."""
 
 
 def at(condition: str) -> str:
     """` at rho=-4`, to follow a name. The plain test needs no such words."""
-    return "" if condition == "all" else f" at {condition}"
+    return {"all": "", "mean": " on average"}.get(condition, f" at {condition}")
 
 
 def level(condition: str) -> tuple[str, float] | None:
@@ -92,6 +99,26 @@ class Costs(_Part):
     peak_mib: float
 
 
+class Curves(_Part):
+    """The first fold's training, by epoch."""
+
+    losses: list[float] = []
+    validated: list[int] = []
+    """The epochs after which it was validated."""
+    scores: dict[str, list[float]] = {}
+
+
+class Layout(_Part):
+    """How its scenario is shown, as `bundlebench.interfaces.Scenario` explains."""
+
+    metrics: tuple[str, ...] = USUAL_METRICS
+    averaged: bool = False
+    shown: tuple[str, ...] = ()
+    beside: str | None = None
+    special: bool = False
+    """Whether it has one condition `all`, as the default scenario does, and yet is not that."""
+
+
 class Environment(_Part):
     packages: dict[str, str]
     processor: str
@@ -110,6 +137,8 @@ class Record(_Part):
     created: str
     restored: str = ""
     """When a run last found it current again, after an edit that had replaced it was undone."""
+    described: str = ""
+    """When a run last brought up to date what it says of its plugins, such as their marks and citations."""
     dataset: DatasetPart
     reads: list[str] | None = None
     """The content that its plugins read. None is all."""
@@ -117,12 +146,22 @@ class Record(_Part):
     scenario: PluginPart
     headline: str
     """The condition by which boards rank."""
+    layout: Layout = Layout()
     backbone: PluginPart
     enhancers: list[PluginPart]
     seed: int
     epoch_cap: int | None
+    select_by: str | None = None
+    """The metric that chose its checkpoint, if not the usual ones."""
+    deterministic: bool = False
+    marks: list[str] = []
+    """What a reader must know beside its figures, such as that it is a variant."""
     tuning_trials: int = 0
-    """The budget of the search that chose the changed options."""
+    """The trials of all the searches that chose the changed options."""
+    budgets: dict[str, int] = {}
+    """By plugin, the budget of its search, also where that kept the preset."""
+    reference: bool = False
+    """Whether it came with a package, and was not run here."""
     submitted: bool = False
     """Whether the rankings came from a file."""
     validation: dict[str, float]
@@ -133,6 +172,7 @@ class Record(_Part):
     results: list[Result]
     published: list[PublishedPart]
     costs: Costs
+    curves: Curves = Curves()
     environment: Environment
 
     @property

@@ -1,7 +1,8 @@
 """Intervals over seeds, and paired gains whose intervals cover both seeds and queries."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from math import fsum, sqrt
 from statistics import fmean
 from typing import Literal, TypeAlias
@@ -11,7 +12,9 @@ from numpy.typing import ArrayLike
 from scipy.special import stdtr, stdtrit
 
 ALPHA = 0.05
-Verdict: TypeAlias = Literal["helps", "hurts", "unclear"]
+NEGLIGIBLE = 0.03
+"""As a share of the base score."""
+Verdict: TypeAlias = Literal["helps", "hurts", "negligible", "unclear"]
 
 
 @dataclass(frozen=True)
@@ -30,13 +33,16 @@ class Difference:
 
     mean: float
     seeds: int
-    buckets: int
     seed_variance: float
     """Between the seeds' means."""
-    bucket_variance: float
-    """Between the buckets' means."""
     least_seed_variance: float
     """What the seeds' disagreement within buckets would cause by itself."""
+    by_bucket: tuple[float, ...]
+    """Each bucket's mean over the seeds, centred."""
+    base: float
+    """The other method's score."""
+    exact: bool
+    """Whether no seed changes either method."""
 
 
 @dataclass(frozen=True)
@@ -45,10 +51,20 @@ class Gain(Estimate):
     p: float | None = None
     """Two-sided, before any correction."""
     verdict: Verdict | None = None
+    base: float = 0
+    p_negligible: float = 1
+    """Of the two one-sided tests. Under .05, the 90% interval lies within ±3% of the base."""
 
     @property
     def is_clear(self) -> bool:
         return self.verdict in ("helps", "hurts")
+
+    @property
+    def in_words(self) -> str:
+        """The verdict. An unclear one says how large the gain could still be."""
+        if self.verdict == "unclear" and self.base and self.margin is not None:
+            return f"unclear, at most {(self.mean + self.margin) / self.base:+z.0%}"
+        return self.verdict or "no verdict"
 
     def __str__(self) -> str:
         return f"{self.mean:+z.4f}" + ("" if self.margin is None else f" ± {self.margin:.4f}")
@@ -70,7 +86,7 @@ def estimate(values: Sequence[float]) -> Estimate:
     return Estimate(fmean(values), _margin(_variance(values) / count, count - 1) if count > 1 else None)
 
 
-def difference(sums: ArrayLike, queries: ArrayLike) -> Difference:
+def difference(sums: ArrayLike, queries: ArrayLike, base: float = 0, exact: bool = False) -> Difference:
     """`sums` is seeds × buckets of summed differences. `queries` counts each bucket's queries."""
     counts = np.asarray(queries)
     filled, counts = np.asarray(sums, float)[:, counts > 0], counts[counts > 0]
@@ -80,40 +96,76 @@ def difference(sums: ArrayLike, queries: ArrayLike) -> Difference:
     centred = (filled - np.outer(by_seed, counts)) * len(counts) / total
     by_bucket, (seeds, buckets) = centred.mean(0), centred.shape
     within = fsum(((centred - by_bucket) ** 2).flat) / max((seeds - 1) * (buckets - 1), 1)
-    variances = _variance(by_seed), _variance(by_bucket.tolist()), within / buckets
-    return Difference(fmean(by_seed), seeds, buckets, *variances)
+    variances = _variance(by_seed), within / buckets
+    return Difference(fmean(by_seed), seeds, *variances, tuple(by_bucket.tolist()), base, exact)
 
 
-def paired_gains(differences: Sequence[Difference]) -> list[Gain]:
-    """Intervals for comparisons made under one condition.
+def _seed_variances(differences: Sequence[Difference]) -> tuple[list[float], int]:
+    """What the seeds add to the variance of each mean, and its degrees of freedom.
 
     A few seeds can agree by luck, so none is credited with less seed variance than they have on average,
     or than its own buckets imply.
     """
-    seed_freedom = sum(each.seeds - 1 for each in differences)
-    pooled = fsum(each.seed_variance * (each.seeds - 1) for each in differences) / max(seed_freedom, 1)
+    seeded = [each for each in differences if not each.exact]
+    freedom = sum(each.seeds - 1 for each in seeded)
+    usual = fsum(each.seed_variance * (each.seeds - 1) for each in seeded) / max(freedom, 1)
+    own = [max(each.seed_variance, usual, each.least_seed_variance) / each.seeds for each in differences]
+    return [0 if each.exact else v for each, v in zip(differences, own, strict=True)], freedom
 
-    def gain(each: Difference) -> Gain:
-        if each.seeds < 2 or each.buckets < 2:
-            return Gain(each.mean, None, each.seeds)
-        v_seeds = max(each.seed_variance, pooled, each.least_seed_variance) / each.seeds
-        v_queries = each.bucket_variance / each.buckets
-        variance = v_seeds + v_queries
-        if variance < 1e-24:
-            return Gain(each.mean, 0.0, each.seeds, float(abs(each.mean) < 1e-12))
-        freedom = variance**2 / (v_seeds**2 / seed_freedom + v_queries**2 / (each.buckets - 1))
-        p = 2 * float(stdtr(freedom, -abs(each.mean) / sqrt(variance)))
-        return Gain(each.mean, _margin(variance, freedom), each.seeds, p)
 
-    return [gain(each) for each in differences]
+def _gain(each: Difference, v_seeds: float, seed_freedom: int, judged: bool) -> Gain:
+    mean, buckets, room = each.mean, len(each.by_bucket), NEGLIGIBLE * each.base - abs(each.mean)
+    if not judged or buckets < 2:
+        return Gain(mean, None, each.seeds, base=each.base)
+    v_queries = _variance(each.by_bucket) / buckets
+    if (variance := v_seeds + v_queries) < 1e-24:
+        return Gain(mean, 0.0, each.seeds, float(abs(mean) < 1e-12), None, each.base, float(room <= 0))
+    freedom = variance**2 / (v_seeds**2 / max(seed_freedom, 1) + v_queries**2 / (buckets - 1))
+    p, p_negligible = (float(stdtr(freedom, -distance / sqrt(variance))) for distance in (abs(mean), room))
+    return Gain(mean, _margin(variance, freedom), each.seeds, 2 * p, None, each.base, p_negligible)
+
+
+def paired_gains(differences: Sequence[Difference]) -> list[Gain]:
+    """Intervals for comparisons made under one condition."""
+    variances, freedom = _seed_variances(differences)
+    pairs = zip(differences, variances, strict=True)
+    return [_gain(each, variance, freedom, each.exact or each.seeds > 1) for each, variance in pairs]
+
+
+def pooled_gain(differences: Sequence[Difference]) -> Gain:
+    """The mean of several backbones' gains. They share the queries, and each has seeds of its own.
+
+    One that has a single seed is given the seed variance that the others have on average.
+    """
+    variances, freedom = _seed_variances(differences)
+    together = replace(
+        differences[0],
+        mean=fmean(each.mean for each in differences),
+        base=fmean(each.base for each in differences),
+        seeds=min(each.seeds for each in differences),
+        by_bucket=tuple(map(fmean, zip(*(each.by_bucket for each in differences), strict=True))),
+    )
+    judged = freedom > 0 or all(each.exact for each in differences)
+    return _gain(together, fsum(variances) / len(differences) ** 2, freedom, judged)
+
+
+def _holm(ps: Mapping[int, float], unshown: int) -> set[int]:
+    ordered = enumerate(sorted(ps, key=ps.__getitem__))
+    passed = takewhile(lambda pair: ps[pair[1]] <= ALPHA / (len(ps) + unshown - pair[0]), ordered)
+    return {place for _, place in passed}
 
 
 def with_verdicts(gains: Sequence[Gain], unshown: int = 0) -> list[Gain]:
-    """Holm's procedure over a table's gains, and over `unshown` more from which they were picked."""
-    tested = sorted((gain.p, place) for place, gain in enumerate(gains) if gain.p is not None)
-    judged, clear = list(gains), True
-    for step, (p, place) in enumerate(tested):
-        clear = clear and p <= ALPHA / (len(tested) + unshown - step)
-        direction: Verdict = "helps" if gains[place].mean > 0 else "hurts"
-        judged[place] = replace(gains[place], verdict=direction if clear else "unclear")
-    return judged
+    """Holm's procedure over a table's gains, and over `unshown` more from which they were picked.
+
+    It is run twice: for a gain that is not zero, and for one that is within 3% of the base.
+    """
+    ps = {place: gain.p for place, gain in enumerate(gains) if gain.p is not None}
+    clear, small = _holm(ps, unshown), _holm({place: gains[place].p_negligible for place in ps}, unshown)
+
+    def verdict(place: int) -> Verdict | None:
+        if place in clear:
+            return "helps" if gains[place].mean > 0 else "hurts"
+        return "negligible" if place in small else "unclear" if place in ps else None
+
+    return [replace(gain, verdict=verdict(place)) for place, gain in enumerate(gains)]

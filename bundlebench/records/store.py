@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from bundlebench import registry
 from bundlebench.errors import DataError, first_problem
 from bundlebench.records.migration import from_format_1
 from bundlebench.records.schema import FORMAT, Record
@@ -24,8 +25,11 @@ def record_path(out: Path, record: Record) -> Path:
 
 
 def write_record(out: Path, record: Record) -> None:
+    # Thousands are committed, so they leave out what they do not use.
+    unset = {name for name, field in Record.model_fields.items() if getattr(record, name) == field.default}
+    unset -= {"format"}
     with atomic(record_path(out, record)) as path:
-        path.write_text(record.model_dump_json() + "\n", encoding="utf-8", newline="\n")
+        path.write_text(record.model_dump_json(exclude=unset) + "\n", encoding="utf-8", newline="\n")
 
 
 def read_record(path: Path) -> Record:
@@ -50,3 +54,9 @@ def read_records(out: Path, folder: str = "*") -> list[Record]:
                 f"{path} is about {record.dataset.name}, whose records go in {home}. Move it there."
             )
     return list(at_home.values())
+
+
+def read_references(dataset: str) -> list[Record]:
+    """The records of a dataset that packages ship."""
+    shipped = (r for folder in registry.record_folders() for r in read_records(folder, folder_name(dataset)))
+    return [record.model_copy(update={"reference": True}) for record in shipped]

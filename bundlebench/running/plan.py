@@ -9,12 +9,14 @@ from typing import Any, NamedTuple
 from bundlebench.data import at_hand
 from bundlebench.errors import UsageError
 from bundlebench.fitting.method import ConfiguredMethod
-from bundlebench.interfaces import Data, Task
+from bundlebench.fitting.metrics import SelectedMetric, select_metrics
+from bundlebench.interfaces import Array, Data, Task
 from bundlebench.nn import TrainingOptions
+from bundlebench.running.job import Failure
 from bundlebench.running.request import Request
 from bundlebench.running.scenario_data import ScenarioData
-from bundlebench.running.selection import Selected, SelectedMetric, select, select_metrics
-from bundlebench.running.trial import Failure, Trial
+from bundlebench.running.selection import Selected, select
+from bundlebench.running.trial import Trial
 from bundlebench.storage import digest
 
 
@@ -33,13 +35,18 @@ class Plan:
     skips: list[Skip] = field(default_factory=list)
     failures: list[tuple[str, Failure]] = field(default_factory=list)
     """What raised while the plan was made or run, each with a description."""
-    _metrics: dict[Task, list[SelectedMetric]] = field(default_factory=dict)
+    query_names: dict[tuple[str, str], Array] = field(default_factory=dict)
+    """By dataset and task, the original ids of the users or bundles."""
+    _metrics: dict[tuple[str, ...], list[SelectedMetric]] = field(default_factory=dict)
 
-    def add(self, method: ConfiguredMethod, data: ScenarioData) -> Trial:
-        tuned = sum(self.request.tuning_trials.get(each.name, 0) for each in method.plugins if each.changed)
-        if data.task not in self._metrics:
-            self._metrics[data.task] = select_metrics(data.task, self.request.metric)
-        trial = Trial(data.key, method, self._metrics[data.task], tuned)
+    def add(self, method: ConfiguredMethod, data: ScenarioData, added: bool = False) -> Trial:
+        request, own = self.request, data.scenario.plugin.metrics
+        compared = [*request.metric, *(f"{m.partition('@')[0]}@{k}" for m in own for k in request.k)]
+        compared += filter(None, [request.select_by])
+        if (data.task, *own) not in self._metrics:
+            self._metrics[data.task, *own] = select_metrics(data.task, [*own, *request.metrics, *compared])
+        budgets = {p.name: count for p in method.plugins if (count := request.tuning_trials.get(p.name))}
+        trial = Trial(data.key, method, self._metrics[data.task, *own], compared, budgets, added)
         self.data[data.key], self.trials[trial.key] = data, trial
         return trial
 
@@ -76,6 +83,7 @@ class Plan:
 
 def _add_task(plan: Plan, selected: Selected, data: Data, task: Task) -> None:
     request, view = plan.request, data.splits[task][0].train
+    plan.query_names[data.name, task] = data.users if task == "recommendation" else data.bundles
 
     def runs(label: str, reason: str | None) -> bool:
         if reason and (skip := Skip(data.name, task, label, reason)) not in plan.skips:
@@ -93,7 +101,7 @@ def _add_task(plan: Plan, selected: Selected, data: Data, task: Task) -> None:
         stacks = [stack for stack in stacks if request.enhancer or all(task in each.tasks for each in stack)]
         backbones = [b for b in request.swept(plugin, data, view) if runs(b.label, b.skip_reason(view))]
         for backbone, stack in product(backbones, stacks):
-            for enhancers in product(*(request.swept(enhancer, data, view) for enhancer in stack)):
+            for enhancers in product(*(request.swept(each, data, view, plugin.name) for each in stack)):
                 if runs((method := request.capped(backbone, *enhancers)).label, method.skip_reason(view)):
                     yield method
 
@@ -105,7 +113,7 @@ def _add_task(plan: Plan, selected: Selected, data: Data, task: Task) -> None:
         scenarios = each(selected.scenarios, tests)
         found = each(selected.added_baselines + selected.backbones, methods)
         for seed, method, scenario in product(range(request.seeds), found, scenarios):
-            plan.add(replace(method, seed=seed), scenario)
+            plan.add(replace(method, seed=seed), scenario, method.backbone.plugin in selected.added_baselines)
 
 
 def make_plan(request: Request) -> Plan:

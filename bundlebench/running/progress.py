@@ -1,5 +1,7 @@
 """What a run says as it goes, on stderr."""
 
+import threading
+import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from datetime import timedelta
@@ -8,10 +10,12 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
 from bundlebench.interfaces import Task
+from bundlebench.running.job import Failure
 from bundlebench.running.plan import Plan
-from bundlebench.running.trial import Failure, Trial
+from bundlebench.running.trial import Trial
 
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+QUIET_SECONDS = 60.0
 
 
 def announce(plan: Plan, pending: Sequence[Trial]) -> None:
@@ -31,12 +35,13 @@ def announce(plan: Plan, pending: Sequence[Trial]) -> None:
         console.print(f"Skipped on {dataset}, {tasks} ({reason}): {', '.join(subjects)}", style="dim")
 
 
-def report_failure(subject: str, failure: Failure) -> None:
-    console.print(f"{failure.details}Failed: {subject}: {failure.message}", style="red")
+def report_failure(subject: str, failure: Failure, debug: bool) -> None:
+    details = failure.traceback if debug or not failure.expected else ""
+    console.print(f"{details}Failed: {subject}: {failure.message}", style="red")
 
 
 class Bars:
-    """A bar for the fits and one for the present fit's epochs. A log gets a line for each fit instead."""
+    """A bar for the fits and one for the present fit's epochs. A log gets a line each fit and each minute."""
 
     def __init__(self, fits: int, work: float | None = None) -> None:
         """The time left goes by the `work` left, of which a fit does 1 unless it says otherwise."""
@@ -58,11 +63,21 @@ class Bars:
 
     def __enter__(self) -> "Bars":
         self._progress.start()
+        self._since, self._ended = time.monotonic(), threading.Event()
+        if not console.is_terminal:
+            threading.Thread(target=self._tell_each_minute, daemon=True).start()
         return self
 
     def __exit__(self, *error: object) -> None:
+        self._ended.set()
         if console.is_terminal:
             self._progress.stop()
+
+    def _tell_each_minute(self) -> None:
+        while not self._ended.wait(QUIET_SECONDS):
+            epochs, spent = self._progress.tasks[1], timedelta(seconds=round(time.monotonic() - self._since))
+            what = f"{epochs.description} at epoch {epochs.fields['count']}" if epochs.visible else "at work"
+            console.print(f"[{self._done}/{self._count}] After {spent}, {what}")
 
     def epoch(self, name: str, done: int, epochs: int) -> None:
         if done == 1:

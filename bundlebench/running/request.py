@@ -21,7 +21,7 @@ from bundlebench.storage import atomic, cache_dir, digest
 ONE = str | Path | type | pd.DataFrame | Mapping
 Selection = Annotated[list[Any], BeforeValidator(lambda given: [given] if isinstance(given, ONE) else given)]
 """Names or classes: one, or several."""
-MANY_TRIALS = ("all", "seeds", "metric", "workers", "scheduler")
+MANY_TRIALS = ("all", "seeds", "metric", "k")
 """What `tune` and `train` have no use for."""
 
 
@@ -48,12 +48,15 @@ class Request(BaseModel):
     scenario: Selection = []
     metric: Selection = []
     """Names, or `name@K`, that finished trials must have too."""
+    k: Annotated[list[PositiveInt], BeforeValidator(lambda k: [k] if isinstance(k, int) else k)] = []
+    """Further cut-offs for every metric."""
+    select_by: str | None = None
     task: Task | None = None
     seeds: PositiveInt = 1
     epochs: PositiveInt | None = None
     baselines: bool = True
     options: dict[str, dict[str, Annotated[Any, BeforeValidator(_as_file)]]] = {}
-    """By plugin, then by option. A list of values is a sweep."""
+    """By plugin, or by `backbone/enhancer`, then by option. A list of values is a sweep."""
     tuning_trials: dict[str, NonNegativeInt] = {}
     """By plugin, the budget of the search that chose its options. Boards show it."""
 
@@ -67,6 +70,7 @@ class Request(BaseModel):
     kernels: Literal["torch", "dgl"] = "torch"
     workers: PositiveInt | None = None
     scheduler: str | None = None
+    debug: bool = False
     out: Path = Path("leaderboards")
     data_dir: Path | None = None
 
@@ -84,8 +88,10 @@ class Request(BaseModel):
         return request
 
     @classmethod
-    def of_one_method(cls, config: str | Path | None, /, **arguments: Any) -> Self:
-        request = cls.of(config, MANY_TRIALS, **arguments)
+    def of_one_method(
+        cls, config: str | Path | None, refused: Collection[str] = (), /, **arguments: Any
+    ) -> Self:
+        request = cls.of(config, (*MANY_TRIALS, *refused), **arguments)
         if len(request.dataset) != 1:
             raise UsageError("Name one dataset with --dataset.")
         if len(request.enhancer) > 1:
@@ -124,19 +130,30 @@ class Request(BaseModel):
                 loaded[key] = replace(data, name=distinct_name(data, self.out)) if taken else data
         return list(loaded.values())
 
-    def swept(self, plugin: type[Any], data: Data, view: View) -> list[ConfiguredPlugin]:
-        alternatives = sweep(plugin, self.options.get(plugin.name, {}))
-        return [configure(plugin, data.preset, view, values) for values in alternatives]
+    def values(self, plugin: type[Any], on: str = "") -> dict[str, Any]:
+        """The options that are set for a plugin, or for an enhancer `on` a backbone."""
+        return self.options.get(plugin.name, {}) | self.options.get(f"{on}/{plugin.name}", {})
 
-    def configured(self, plugin: type[Any], data: Data, view: View) -> ConfiguredPlugin:
-        only, *others = self.swept(plugin, data, view)
+    def swept(self, plugin: type[Any], data: Data, view: View, on: str = "") -> list[ConfiguredPlugin]:
+        return [configure(plugin, data.preset, view, each) for each in sweep(plugin, self.values(plugin, on))]
+
+    def configured(self, plugin: type[Any], data: Data, view: View, on: str = "") -> ConfiguredPlugin:
+        only, *others = self.swept(plugin, data, view, on)
         if others:
             raise UsageError(f"An option of {plugin.name} has a list of values, and only `run` sweeps.")
         return only
 
     def capped(self, backbone: ConfiguredPlugin, *enhancers: ConfiguredPlugin) -> ConfiguredMethod:
-        return ConfiguredMethod(backbone, enhancers, 0, None if backbone.plugin.baseline else self.epochs)
+        if backbone.plugin.baseline:
+            return ConfiguredMethod(backbone, enhancers)
+        return ConfiguredMethod(backbone, enhancers, 0, self.epochs, self.select_by)
 
     def method(self, plugins: Sequence[type[Any]], data: Data, view: View) -> ConfiguredMethod:
         """The first plugin is the backbone, and the others are its enhancers."""
-        return self.capped(*(self.configured(plugin, data, view) for plugin in plugins))
+        return self.capped(*(self.configured(plugin, data, view, plugins[0].name) for plugin in plugins))
+
+    @property
+    def metrics(self) -> list[str]:
+        """Those that finished trials must have too, with those that `k` asks for."""
+        ranked = [name for name, plugin in registry.plugins("metric").items() if plugin.cutoffs]
+        return [*self.metric, *(f"{name}@{k}" for k in self.k for name in ranked)]

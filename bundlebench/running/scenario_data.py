@@ -2,14 +2,25 @@
 
 import sys
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
 from bundlebench import registry
 from bundlebench.data.lookup import Ids
 from bundlebench.fitting.method import ConfiguredPlugin
-from bundlebench.interfaces import Array, Condition, Data, Holdout, Task, View
+from bundlebench.interfaces import (
+    Array,
+    Condition,
+    Data,
+    Holdout,
+    Queries,
+    Scenario,
+    Split,
+    Task,
+    View,
+    binary_matrix,
+)
 from bundlebench.records.paths import origin, shown
 from bundlebench.records.schema import DatasetPart
 from bundlebench.records.store import folder_name, read_records
@@ -38,6 +49,7 @@ def describe(data: Data, task: Task, out: Path) -> DatasetPart:
         reading=shown(data.reading, Path.cwd()),
         folds=len(splits),
         synthetic=data.synthetic,
+        leaks=task in data.leaking,
         notes=list(data.notes.get(task, ())),
     )
 
@@ -74,6 +86,30 @@ class Fold:
     valid: Holdout
     conditions: list[Condition]
 
+    @classmethod
+    def of(cls, scenario: Scenario, split: Split) -> "Fold":
+        own = deepcopy(split)
+        view = scenario.training_view(own.train)
+
+        def forgetting(holdout: Holdout, seen: View) -> Holdout:
+            """No query knows a pair that training lost, unless its own view gives that back."""
+            whole = split.train.user_bundle
+            if (
+                view.task == "construction"
+                or not whole.shape == view.user_bundle.shape == seen.examples.shape
+            ):
+                return holdout
+            if not (lost := whole > view.user_bundle + seen.user_bundle).nnz:
+                return holdout
+            ids, known = holdout.queries.ids, holdout.queries.known
+            rows, bundles = (known > lost[ids]).nonzero()
+            return replace(holdout, queries=Queries(ids, binary_matrix(rows, bundles, known.shape)))
+
+        valid = forgetting(scenario.validation(own), view)
+        return cls(
+            view, valid, [replace(c, holdout=forgetting(c.holdout, c.view)) for c in scenario.conditions(own)]
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class ScenarioData:
@@ -89,10 +125,7 @@ class ScenarioData:
         splits = data.splits[task]
         plugin = scenario.plugin(scenario.options)
         plugin.listed_items = partial(_listed_items, data)
-        folds = [
-            Fold(plugin.training_view(own.train), split.valid, plugin.conditions(own))
-            for split, own in zip(splits, deepcopy(splits), strict=True)
-        ]
+        folds = [Fold.of(plugin, split) for split in splits]
         return cls(describe(data, task, out), data.preset, data.published_as.get(task), task, scenario, folds)
 
     @cached_property
@@ -104,6 +137,7 @@ class ScenarioData:
     def key(self) -> str:
         conditions = [condition for fold in self.folds for condition in fold.conditions]
         tests = [[test.name, test.view.fingerprint, test.holdout.fingerprint] for test in conditions]
+        tests += [[test.name, test.asks] for test in conditions if test.asks != "ranking"]
         return digest(
             self.dataset.name, self.dataset.fingerprint, self.scenario.identity, self.training_key, tests
         )

@@ -1,6 +1,5 @@
 """The plugins that a request selects, found and checked before any data is read."""
 
-from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any, TypeAlias
@@ -8,8 +7,7 @@ from typing import Any, TypeAlias
 from bundlebench import registry
 from bundlebench.errors import UsageError, unknown
 from bundlebench.fitting.method import check_names
-from bundlebench.fitting.revisions import revision
-from bundlebench.interfaces import Metric
+from bundlebench.fitting.metrics import SelectedMetric
 from bundlebench.running.request import Request
 
 Stack: TypeAlias = tuple[type[Any], ...]
@@ -22,31 +20,6 @@ class Selected:
     stacks: list[Stack]
     """The first is empty: the plain backbone."""
     scenarios: list[type[Any]]
-
-
-@dataclass(frozen=True)
-class SelectedMetric:
-    plugin: type[Metric]
-    revision: str
-    cutoffs: tuple[int, ...]
-
-    @property
-    def revisions(self) -> dict[str, str]:
-        """By `name@K`, as a record holds them."""
-        return {f"{self.plugin.name}@{k}": self.revision for k in self.cutoffs}
-
-    def __call__(self) -> Metric:
-        metric = self.plugin()
-        vars(metric)["cutoffs"] = self.cutoffs
-        return metric
-
-
-def select_metrics(task: str, names: Collection[str]) -> list[SelectedMetric]:
-    """The task's installed metrics, with any further cut-offs that `name@K` asks for."""
-    asked = [(name, int(k)) for name, _, k in (each.partition("@") for each in names) if k]
-    plugins = [plugin for plugin in registry.plugins("metric").values() if task in plugin.tasks]
-    cutoffs = ({*plugin.cutoffs, *(k for name, k in asked if name == plugin.name)} for plugin in plugins)
-    return [SelectedMetric(p, revision(p), tuple(sorted(ks))) for p, ks in zip(plugins, cutoffs, strict=True)]
 
 
 def find_stack(given: Any) -> Stack:
@@ -72,20 +45,24 @@ def select(request: Request) -> Selected:
     if request.all and not stacks:
         stacks = [(enhancer,) for enhancer in registry.plugins("enhancer").values()]
 
-    for name, at, k in (str(each).partition("@") for each in request.metric):
-        if registry.find("metric", name) and at and not (k.isdecimal() and int(k)):
-            raise UsageError(f"--metric takes NAME or NAME@K, with a K of at least 1, not '{name}@{k}'.")
+    for name in (*request.metric, *(name for scenario in scenarios for name in scenario.metrics)):
+        SelectedMetric.named(name)
+    if request.select_by and SelectedMetric.named(request.select_by).names != [request.select_by]:
+        raise UsageError(f"--select-by takes a metric with its K, such as {request.select_by}@10.")
 
     added = []
     if request.baselines:
-        stacks += [find_stack(stack[0].control) for stack in stacks if len(stack) == 1 and stack[0].control]
+        stacks += [find_stack(name) for stack in stacks if len(stack) == 1 for name in stack[0].controls()]
         if not all(backbone.baseline for backbone in backbones):
             named = {backbone.name for backbone in backbones}
             installed = registry.plugins("backbone").values()
             added = [backbone for backbone in installed if backbone.baseline and backbone.name not in named]
 
     used = {plugin.name: plugin for plugin in chain(backbones, added, scenarios, *stacks)}
-    for name, values in request.options.items():
+    for key, values in request.options.items():
+        backbone, _, name = key.rpartition("/")
+        if backbone and backbone not in used:
+            raise UsageError(f"An option of '{key}' is set, but '{backbone}' is not part of this run.")
         if name in used:
             check_names(used[name], values)
         elif any(name in registry.plugins(kind) for kind in ("backbone", "enhancer", "scenario")):

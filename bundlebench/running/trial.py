@@ -1,102 +1,82 @@
-"""A trial tests a method on a scenario's data. A job is one fit with all the trials that share it."""
+"""A trial, and the way from its per-query values and its fit's report to its record."""
 
-import time
-import traceback
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from copy import deepcopy
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
-from itertools import groupby
 from statistics import fmean
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from bundlebench import registry
-from bundlebench.errors import BundleBenchError, NotFiniteError
-from bundlebench.evaluation import measure
-from bundlebench.fitting.machine import FitEnvironment, PeakMemory
 from bundlebench.fitting.method import PROTOCOL, ConfiguredMethod
-from bundlebench.fitting.model import Model
-from bundlebench.fitting.training import FitReport, train_model
-from bundlebench.interfaces import Array, Condition, Metric
-from bundlebench.records.schema import BUCKETS, PAIRED_METRICS, Costs, PublishedPart, Record, Result
+from bundlebench.fitting.metrics import SelectedMetric
+from bundlebench.fitting.training import FitReport
+from bundlebench.interfaces import Array, Condition
+from bundlebench.records.schema import BUCKETS, Costs, Layout, PublishedPart, Record, Result
 from bundlebench.running.scenario_data import ScenarioData
-from bundlebench.running.selection import SelectedMetric
 from bundlebench.storage import digest
 
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    """It is small: the data travels apart from it, as a `ScenarioData`."""
+    """A method on a scenario's data. It is small: the data travels apart from it, as a `ScenarioData`."""
 
     data_key: str
     method: ConfiguredMethod
     metrics: Sequence[SelectedMetric]
-    tuning_trials: int = 0
+    compared: Sequence[str] = ()
+    """The metrics, beside the scenario's, that its record keeps enough of for a paired test."""
+    budgets: dict[str, int] = field(default_factory=dict)
+    added: bool = False
+    """Whether it is a baseline that nobody named, for which a reference record will do."""
 
     @cached_property
     def key(self) -> str:
         return digest(self.data_key, self.method.identity)
 
-
-def revisions_of(metrics: Sequence[SelectedMetric]) -> dict[str, str]:
-    return {name: revision for metric in metrics for name, revision in metric.revisions.items()}
+    @property
+    def revisions(self) -> dict[str, str]:
+        return {name: metric.revision for metric in self.metrics for name in metric.names}
 
 
 def now() -> str:
     return datetime.now(UTC).isoformat(timespec="microseconds")
 
 
-@dataclass(frozen=True)
-class Failure:
-    key: str
-    message: str
-    details: str = ""
-    """The traceback of an error that the harness did not expect."""
-
-    @classmethod
-    def of(cls, key: str, error: BaseException) -> "Failure":
-        if isinstance(error, BundleBenchError):
-            return cls(key, str(error))
-        return cls(key, f"{type(error).__name__}: {error}", "".join(traceback.format_exception(error)))
-
-
 @dataclass
 class QueryScores:
     """Per-query values by condition, gathered over folds."""
 
-    ids: dict[str, list[Array]] = field(default_factory=lambda: defaultdict(list))
-    values: dict[str, list[dict[str, Array]]] = field(default_factory=lambda: defaultdict(list))
+    parts: dict[str, list[pd.DataFrame]] = field(default_factory=lambda: defaultdict(list))
     if_empty: dict[str, str] = field(default_factory=dict)
     seconds: float = 0
 
     def add(self, condition: Condition, values: dict[str, Array]) -> None:
-        self.ids[condition.name].append(condition.holdout.answerable.queries.ids)
-        self.values[condition.name] += [values] if values else []
+        self.parts[condition.name].append(pd.DataFrame(values, condition.holdout.answerable.queries.ids))
         self.if_empty[condition.name] = condition.if_empty
 
-    def results(self) -> list[Result]:
-        return [self._result(condition) for condition in self.ids]
+    def frame(self) -> pd.DataFrame:
+        """A column for each metric, by condition and the query's internal id."""
+        return pd.concat(
+            {n: pd.concat(folds) for n, folds in self.parts.items()}, names=["condition", "query"]
+        )
 
-    def _result(self, condition: str) -> Result:
-        buckets, folds = _buckets(np.concatenate(self.ids[condition])), self.values[condition]
-        values = {name: np.concatenate([fold[name] for fold in folds]) for name in next(iter(folds), ())}
-        counts = {name: int(np.sum(~np.isnan(column))) for name, column in values.items()}
+    def result(self, condition: str, compared: Sequence[str]) -> Result:
+        values = pd.concat(self.parts[condition])
+        buckets, counts = _buckets(values.index.to_numpy()), values.count()[lambda counts: counts > 0]
+        sums = {m: np.bincount(buckets, values[m].fillna(0), BUCKETS) for m in compared if m in counts}
         return Result(
             condition=condition,
             queries=len(buckets),
-            metrics={
-                name: round(np.nansum(values[name]) / count, 6) for name, count in counts.items() if count
-            },
-            partial={name: count for name, count in counts.items() if 0 < count < len(buckets)},
+            metrics={name: round(np.nansum(values[name]) / count, 6) for name, count in counts.items()},
+            partial=counts[counts < len(buckets)].to_dict(),
             empty=None if len(buckets) else self.if_empty[condition],
             bucket_queries=np.bincount(buckets, minlength=BUCKETS).tolist(),
-            bucket_sums={
-                name: np.bincount(buckets, values.get(name), BUCKETS).round(5).tolist()
-                for name in PAIRED_METRICS
-            },
+            bucket_sums={name: each.round(5).tolist() for name, each in sums.items()},
         )
 
 
@@ -108,57 +88,13 @@ def _buckets(ids: Array) -> Array:
     return np.asarray((mixed >> np.uint64(32)) % np.uint64(BUCKETS), np.int64)
 
 
-def evaluate(
-    model: Model, conditions: Sequence[Condition], metrics: Sequence[Metric], scores: QueryScores
-) -> None:
-    started = time.perf_counter()
-    for view, group in groupby(conditions, lambda condition: condition.view):
-        try:
-            own = deepcopy(view)  # a metric may read what the method does not
-            with model.scoring(model.private(view)) as scorer:
-                for condition in group:
-                    scores.add(condition, measure(scorer, condition.holdout, own, metrics))
-        except NotFiniteError:
-            raise NotFiniteError(f"A test score of {model.method.label} is NaN or infinite.") from None
-    scores.seconds += time.perf_counter() - started
-
-
-def run_job(
-    trials: Sequence[Trial], data: Mapping[str, ScenarioData], environment: FitEnvironment
-) -> list[Record | Failure]:
-    """Fit once for each fold, and test each trial on it. An error fails only the trials that it concerns."""
-    scores = {trial.key: QueryScores() for trial in trials}
-    failures: dict[str, Failure] = {}
-    reports, peak_mib = [], 0.0
-    for number, fold in enumerate(data[trials[0].data_key].folds):
-        try:
-            model, report = train_model(trials[0].method.training, fold.view, fold.valid, environment)
-        except (Exception, SystemExit) as error:
-            return [Failure.of(trial.key, error) for trial in trials]
-        reports.append(report)
-        with environment.entered(), PeakMemory() as peak:
-            for trial in trials:
-                try:
-                    model.attach(trial.method)
-                    conditions = data[trial.data_key].folds[number].conditions
-                    evaluate(model, conditions, [metric() for metric in trial.metrics], scores[trial.key])
-                except (Exception, SystemExit) as error:
-                    failures[trial.key] = Failure.of(trial.key, error)
-        peak_mib = max(peak_mib, peak.mib, report.peak_mib)
-        del model
-    return [
-        failures.get(trial.key)
-        or make_record(trial, data[trial.data_key], scores[trial.key], reports, peak_mib)
-        for trial in trials
-    ]
-
-
 def make_record(
     trial: Trial, data: ScenarioData, scores: QueryScores, folds: Sequence[FitReport], peak_mib: float
 ) -> Record:
-    method = trial.method
+    method, compared = trial.method, [*data.scenario.plugin.metrics, *trial.compared]
     epoch_seconds = [fold.epoch_seconds for fold in folds if fold.epoch_seconds is not None]
     return Record(
+        **description(trial, data),
         key=trial.key,
         protocol=PROTOCOL,
         created=now(),
@@ -166,18 +102,16 @@ def make_record(
         reads=method.reads(data.task, data.scenario),
         task=data.task,
         scenario=data.scenario.part,
-        headline=data.scenario.plugin.headline,
         backbone=method.backbone.part,
         enhancers=[enhancer.part for enhancer in method.enhancers],
         seed=method.seed,
         epoch_cap=method.epoch_cap,
-        tuning_trials=trial.tuning_trials,
-        validation={
-            name: round(fmean(fold.validation[name] for fold in folds), 6) for name in folds[0].validation
-        },
-        metrics=revisions_of(trial.metrics),
-        results=scores.results(),
-        published=_published(method, data),
+        select_by=method.select_by,
+        tuning_trials=sum(trial.budgets.get(each.name, 0) for each in method.plugins if each.changed),
+        budgets=trial.budgets,
+        validation={m: round(fmean(fold.validation[m] for fold in folds), 6) for m in folds[0].validation},
+        metrics=trial.revisions,
+        results=[scores.result(condition, compared) for condition in scores.parts],
         costs=Costs(
             epochs=round(fmean(fold.epochs for fold in folds)),
             epoch_seconds=round(fmean(epoch_seconds), 5) if epoch_seconds else None,
@@ -185,8 +119,26 @@ def make_record(
             evaluate_seconds=round(scores.seconds / len(folds), 4),
             peak_mib=round(peak_mib, 1),
         ),
+        curves=folds[0].curves,
         environment=folds[0].environment,
     )
+
+
+def description(trial: Trial, data: ScenarioData) -> dict[str, Any]:
+    """What a record says of its plugins. It holds no number of the run, so it may be brought up to date."""
+    method, scenario = trial.method, data.scenario.plugin
+    marks = [each.variant for each in method.plugins if each.variant]
+    if (shaped_by := vars(method.backbone.plugin).get("developed_on")) is not None:
+        shaped = {data.dataset.name, data.preset} & set(shaped_by)
+        marks.append("our own, developed on these data" if shaped else "our own")
+    layout = {name: getattr(scenario, name) for name in Layout.model_fields.keys() - {"special"}}
+    return {
+        "headline": scenario.headline,
+        "layout": Layout(**layout, special=scenario.headline == "all" and not vars(scenario).get("default")),
+        "deterministic": method.deterministic,
+        "marks": marks,
+        "published": _published(method, data),
+    }
 
 
 def _published(method: ConfiguredMethod, data: ScenarioData) -> list[PublishedPart]:

@@ -43,7 +43,7 @@ def train(
     enhancer, the best of them is taken.
     """
     arguments |= {"dataset": dataset, "backbone": backbone, "enhancer": enhancer}
-    request = Request.of_one_method(config, **arguments)
+    request = Request.of_one_method(config, ("workers", "scheduler"), **arguments)
     backbones, rivals = _backbones(request)
     stack = select(request.but(backbone=backbones + rivals, baselines=False)).stacks[-1]
     if save is not None:

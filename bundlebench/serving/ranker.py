@@ -2,17 +2,20 @@
 
 import threading
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from bundlebench import registry
+from bundlebench.errors import UsageError
 from bundlebench.evaluation import own_copy, rank
 from bundlebench.evaluation.ranking import BLOCK_SCORES
 from bundlebench.fitting.method import ConfiguredMethod
 from bundlebench.fitting.model import Model, seeded
-from bundlebench.interfaces import Array, Matrix, Queries, View
+from bundlebench.interfaces import Array, Backbone, Explainer, Matrix, Queries, View
 from bundlebench.serving.saving import from_matrix, to_matrix
 from bundlebench.storage import under, within
 
@@ -29,7 +32,7 @@ class Ranker:
     def __init__(self, model: Model, trained_on: View, view: View | None = None) -> None:
         self.model, self.trained_on, self.view = model, trained_on, view or trained_on
         with _ONE_AT_A_TIME, model.scoring(model.private(self.view)) as scorer:
-            self._scorer = scorer
+            self._scorer, self._encoded = scorer, model.encoded
             self._generators = [(e.generator, e.generator.get_state()) for e in model.backbone.enhancers]
 
     @classmethod
@@ -74,6 +77,19 @@ class Ranker:
             block = max(64, BLOCK_SCORES // excluded.shape[1])
             top, best = rank(scores, shown, min(k, shown.known.shape[1]), block, shuffled=False)
         return top if allowed is None else np.where(top < 0, -1, allowed[top]), best
+
+    @cached_property
+    def explainer(self) -> Explainer:
+        if explainer := self.model.backbone.explainer(self._encoded):
+            return explainer
+        able = [
+            name
+            for name, each in registry.plugins("backbone").items()
+            if each.explainer is not Backbone.explainer
+        ]
+        raise UsageError(
+            f"{self.model.backbone.name} cannot explain its answers. These can: {', '.join(able)}."
+        )
 
     def sample(self, queries: Queries) -> dict[str, Array]:
         """A few answers, by which other code can tell whether it gives the same."""

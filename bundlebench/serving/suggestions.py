@@ -1,4 +1,4 @@
-"""What a trained model answers: bundles for users, items for a partial bundle, partners for slow items."""
+"""What a trained model answers: bundles for users, items for a partial bundle, partners and whole bundles."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -17,6 +17,7 @@ from bundlebench.data.lookup import Ids, names_of, table_of
 from bundlebench.data.read.options import Listing
 from bundlebench.data.read.tables import Source, counted, examples
 from bundlebench.errors import UsageError
+from bundlebench.evaluation import distinct_sets
 from bundlebench.interfaces import (
     Array,
     Queries,
@@ -65,6 +66,7 @@ class TrainedModel:
         history: Source | None = None,
         bundles: Listing | None = None,
         exclude: Listing | None = None,
+        explain: bool = False,
     ) -> pd.DataFrame:
         """The best bundles that a user does not have, for one user, several, or by default all.
 
@@ -95,7 +97,15 @@ class TrainedModel:
             notes.append(_fallback(today, list(names[fell_back]), list(names[users < 0])))
         rows, ranks, top, scores = _flat(*found)
         columns = {"user": names.take(rows), "rank": ranks, "bundle": today.bundles.names.take(top)}
-        return _frame({**columns, "score": scores}, notes)
+        columns["score"] = scores
+        if explain:
+            own, known = ~fell_back[rows], today.ranker.view.user_bundle
+            queries = Queries(users[rows[own]], known[users[rows[own]]])
+            columns["why"] = np.full(len(rows), "A best seller", object)
+            columns["why"][own] = self._why(
+                today.ranker, queries, np.arange(len(queries)), top[own], today.bundles
+            )
+        return _frame(columns, notes)
 
     def with_bundles(self, bundles: Listing) -> Self:
         """The model with today's `bundle, item` table. New bundles are scored, and absent ones are not."""
@@ -110,7 +120,13 @@ class TrainedModel:
         return self._with(self._with_history(self._recommender, history, notes), notes)
 
     def complete(
-        self, items: Any, k: int = 10, *, only: Listing | None = None, exclude: Listing | None = None
+        self,
+        items: Any,
+        k: int = 10,
+        *,
+        only: Listing | None = None,
+        exclude: Listing | None = None,
+        explain: bool = False,
     ) -> pd.DataFrame:
         """The best items to add to these: of those that `only` lists, and none that `exclude` lists."""
         notes: list[str] = []
@@ -119,36 +135,75 @@ class TrainedModel:
         if not (names := names_of(items)):
             raise UsageError("Name at least one item to complete.")
         given = (numbers := self._items.known(names, "", notes))[numbers >= 0]
-        known = binary_matrix(np.zeros_like(given), given, (1, len(self._items)))
-        allowed = self._on_sale(exclude, notes)
-        if only is not None:
-            allowed = allowed[np.isin(allowed, self._items.listed(only, self.columns, self.encoding, notes))]
-        if not len(allowed):
-            raise UsageError("Every listed item is excluded or not on sale, so none is left to suggest.")
-        _, ranks, top, scores = self._partners(Queries(np.zeros(1, int), known), k, allowed, notes)
-        return _frame({"rank": ranks, **self._named("item", "title", top), "score": scores}, notes)
+        queries = Queries(np.zeros(1, int), binary_matrix(np.zeros_like(given), given, (1, len(self._items))))
+        rows, ranks, top, scores = _flat(
+            *self._partners(queries, k, self._allowed(only, exclude, notes), notes)
+        )
+        columns = {"rank": ranks, **self._named("item", "title", top), "score": scores}
+        why = {"why": self._why(self._ranker("construction"), queries, rows, top)} if explain else {}
+        return _frame(columns | why, notes)
 
     def promote(
-        self, items: Listing, k: int = 10, *, ratio: float = 0.3, exclude: Listing | None = None
+        self,
+        items: Listing,
+        k: int = 10,
+        *,
+        ratio: float = 0.3,
+        exclude: Listing | None = None,
+        explain: bool = False,
     ) -> pd.DataFrame:
         """For each slow item, its best partners among the popular `ratio` of the items, less `exclude`."""
         notes: list[str] = []
         slow = self._items.listed(items, self.columns, self.encoding, notes)
         if not 0 < ratio <= 1:
             raise UsageError(f"ratio={ratio}: give a share above 0 and at most 1.")
-        allowed = self._on_sale(exclude, notes)
+        allowed = without(self._best_sellers, self._unwanted(self._items, exclude, notes))
         offered = self._by_popularity[np.isin(self._by_popularity, allowed)]
         popular = np.setdiff1d(offered[: math.ceil(ratio * len(allowed) - 1e-9)], slow)
         if not len(popular):
             raise UsageError("Every popular item is slow or excluded, so none is left as a partner.")
-        known = binary_matrix(np.arange(len(slow)), slow, (len(slow), len(self._items)))
-        allowed = allowed[np.isin(allowed, popular)]
-        rows, ranks, top, scores = self._partners(Queries(slow, known), k, allowed, notes)
-        partners = self._named("partner", "partner_title", top)
-        promoted = self._named("item", "title", slow[rows])
-        return _frame({**promoted, "rank": ranks, **partners, "score": scores}, notes)
+        queries, allowed = self._each_alone(slow), allowed[np.isin(allowed, popular)]
+        rows, ranks, top, scores = _flat(*self._partners(queries, k, allowed, notes))
+        columns = {**self._named("item", "title", slow[rows]), "rank": ranks}
+        columns |= {**self._named("partner", "partner_title", top), "score": scores}
+        why = {"why": self._why(self._ranker("construction"), queries, rows, top)} if explain else {}
+        return _frame(columns | why, notes)
 
-    def _partners(self, queries: Queries, k: int, allowed: Array, notes: list[str]) -> tuple[Array, ...]:
+    def compose(
+        self, items: Listing, size: int = 3, *, only: Listing | None = None, exclude: Listing | None = None
+    ) -> pd.DataFrame:
+        """A bundle of this size around each listed item, which has rank 1. No two bundles are the same.
+
+        The other items are among those that `only` lists, and no item is one that `exclude` lists.
+        """
+        notes: list[str] = []
+        listed = self._items.listed(items, self.columns, self.encoding, notes)
+        allowed = self._allowed(only, exclude, notes)
+        seeds = without(listed, self._unwanted(self._items, exclude, []))
+        if not 2 <= size <= len(allowed) + 1:
+            raise UsageError(
+                f"size={size}: a bundle has its listed item and 1 to {len(allowed):,} others here."
+            )
+        if len(seeds) < len(listed):
+            names = examples(list(self._items.names[without(listed, seeds)]))
+            notes.append(f"No bundle was built around the items that are excluded{names}.")
+
+        def best(queries: Queries, k: int) -> Array:
+            first_step = queries.known.nnz == len(queries) == len(seeds)
+            return self._partners(queries, k, allowed, notes if first_step else [])[0]
+
+        bundles = np.column_stack([seeds, distinct_sets(best, self._each_alone(seeds), size - 1)])
+        if not (whole := (bundles >= 0).all(1)).all():
+            names = examples(list(self._items.names[seeds[~whole]]))
+            notes.append(f"Too few items are left for a new bundle around{names}.")
+        rows, places = np.indices(bundles[whole].shape).reshape(2, -1)
+        members = self._named("item", "title", bundles[whole].ravel())
+        return _frame({"bundle": rows + 1, "rank": places + 1, **members}, notes)
+
+    def _each_alone(self, items: Array) -> Queries:
+        return Queries(items, binary_matrix(np.arange(len(items)), items, (len(items), len(self._items))))
+
+    def _partners(self, queries: Queries, k: int, allowed: Array, notes: list[str]) -> tuple[Array, Array]:
         ranker, level = self._ranker("construction"), np.zeros(len(queries), bool)
 
         def watch(scores: Tensor, rows: Array) -> Tensor:
@@ -159,7 +214,25 @@ class TrainedModel:
         if level.any():
             names = examples(list(self._items.names[queries.known[level].indices]))
             notes.append(f"Best sellers, since {ranker.model.method.label} knows nothing about{names}.")
-        return _flat(*found)
+        return found
+
+    def _why(
+        self, ranker: Ranker, queries: Queries, rows: Array, top: Array, bundles: Ids | None = None
+    ) -> list[str]:
+        """Each suggestion's strongest evidence. A bundle that the backbone never saw has none."""
+
+        def name(role: str | None, number: int) -> str:
+            if role == "item":
+                return str(
+                    (self.manifest.titles and self.manifest.titles[number]) or self._items.names[number]
+                )
+            return str(bundles.names[number]) if bundles and role else ""
+
+        seen = top < queries.known.shape[1]
+        reasons = iter(ranker.explainer(queries, rows[seen], top[seen]) if seen.any() else ())
+        new = "New, and like other bundles that rank high", None, -1
+        found = (next(reasons) if known else new for known in seen)
+        return [text.replace("{}", name(role, number)) for text, role, number in found]
 
     def _with(self, recommender: Recommender, notes: list[str]) -> Self:
         _tell(notes)
@@ -199,8 +272,13 @@ class TrainedModel:
         notes += ids.skipped(names := table[ids.role].tolist(), where)
         return ids.numbers(names)
 
-    def _on_sale(self, exclude: Listing | None, notes: list[str]) -> Array:
-        return without(self._best_sellers, self._unwanted(self._items, exclude, notes))
+    def _allowed(self, only: Listing | None, exclude: Listing | None, notes: list[str]) -> Array:
+        allowed = without(self._best_sellers, self._unwanted(self._items, exclude, notes))
+        if only is not None:
+            allowed = allowed[np.isin(allowed, self._items.listed(only, self.columns, self.encoding, notes))]
+        if not len(allowed):
+            raise UsageError("Every listed item is excluded or not on sale, so none is left to suggest.")
+        return allowed
 
     def _ranker(self, task: Task) -> Ranker:
         if task not in self._rankers:

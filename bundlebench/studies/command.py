@@ -13,6 +13,7 @@ from bundlebench.fitting.method import summary
 from bundlebench.interfaces import Study
 from bundlebench.records.identity import override
 from bundlebench.records.paths import shown
+from bundlebench.records.tables import grouped
 from bundlebench.running.progress import console
 from bundlebench.running.request import Request
 from bundlebench.running.scenario_data import describe
@@ -34,7 +35,7 @@ def study(
     Selectors take what those of `run` take. `backbone` replaces the study's backbones. Where the study
     allows it, `enhancer` takes the place of its enhancer, and `against` names the ones to compare it with.
     """
-    refused = "all", "scenario", "task", "baselines", "metric"
+    refused = "all", "scenario", "task", "baselines", "metric", "k"
     request = Request.of(None, refused, dataset=dataset, backbone=backbone, enhancer=against, **arguments)
     subjects = _subjects(registry.find("study", name), request, enhancer)
     # Every dataset is checked before the first is trained on.
@@ -90,6 +91,7 @@ def _command(request: Request, subjects: Subjects, labs: Sequence[Lab]) -> str:
         *(("--against", name) for name in subjects.against or ["none"] if request.enhancer),
         *(("--set", override(name, *each)) for name, its in options.items() for each in its.items()),
         ("--epochs", request.epochs),
+        ("--select-by", request.select_by),
         ("--seeds", request.seeds if any(lab.records for lab in labs) else None),
         ("--threads", request.threads),
     ]
@@ -110,5 +112,8 @@ def _opening(lab: Lab, run: Request) -> Section:
     facts += [f"Training was capped at epoch {run.epochs}."] if run.epochs else []
     if lab.data.synthetic:
         facts.append("This data is synthetic: it shows that the study runs, and no more.")
+    marked = {(record.backbone.name, mark) for record in lab.records.values() for mark in record.marks}
+    for mark, pairs in grouped(sorted(marked), lambda pair: pair[1]).items():
+        facts.append(f"Here, {', '.join(name for name, _ in pairs)}: {mark}.")
     title = f"{lab.study.name} on {lab.data.name}"
     return Section(title, summary(type(lab.study)), " ".join(facts), *lab.data.notes.get(lab.view.task, ()))

@@ -6,16 +6,13 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
-import torch
-from torch import Tensor
-
 from bundlebench import registry
 from bundlebench.errors import UsageError
 from bundlebench.fitting.machine import FitEnvironment
 from bundlebench.fitting.method import ConfiguredMethod, ConfiguredPlugin
 from bundlebench.fitting.model import Model
 from bundlebench.fitting.training import train_model
-from bundlebench.interfaces import Array, Condition, Data, Enhancer, Options, Scorer, Study, View
+from bundlebench.interfaces import Array, Condition, Data, Options, Scorer, Study, View
 from bundlebench.records.schema import Record
 from bundlebench.running.command import finish_plan, raise_failures
 from bundlebench.running.plan import Plan
@@ -23,16 +20,6 @@ from bundlebench.running.progress import Bars
 from bundlebench.running.request import Request
 from bundlebench.running.scenario_data import ScenarioData
 from bundlebench.studies.runs import Method, Runs
-
-
-class _Listener(Enhancer):
-    name = "listener"
-    heard: Tensor | None = None
-
-    def tap(self, name: str, values: Tensor, ids: Tensor | None) -> Tensor:
-        if ids is None:
-            self.heard = values.clone()
-        return values
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,17 +40,9 @@ class Fitted:
 
     def tapped(self, tap: str, view: View, enhanced: bool = True) -> Array:
         """The last matrix to pass the tap as the view is encoded: after the enhancers, or before them."""
-        backbone, listener = self._model.backbone, _Listener(None, view, {})
-        listener.needs, listener.generator = (tap,), torch.Generator()  # type: ignore[misc]
-        attached = backbone.enhancers
-        backbone.enhancers = [*attached, listener] if enhanced else [listener, *attached]
-        try:
-            with self.scorer(view):
-                if listener.heard is None:
-                    raise UsageError(f"{backbone.name} does not pass all of {tap} when it encodes a view.")
-                return listener.heard.cpu().numpy()
-        finally:
-            backbone.enhancers = attached
+        enhancers, queries = self._model.backbone.enhancers if enhanced else (), self.headline.holdout.queries
+        with self._environment.entered():
+            return self._model.tapped(tap, view, enhancers, queries[:1])[-1].cpu().numpy()
 
 
 @dataclass(frozen=True)
@@ -132,7 +111,7 @@ class Lab:
 
     def run(self, methods: Iterable[Method], scenarios: Sequence[str] = ()) -> list[Runs]:
         """Run the trials that have no record, and give each scenario's. What cannot run is skipped."""
-        plan, names = Plan(self._request), scenarios or list(self._tests)
+        plan, names = Plan(self._request.but(baselines=False)), scenarios or list(self._tests)
         if not (configured := {method: self._configured(method) for method in methods if self._runs(method)}):
             raise self._refusal("none of its methods does")
         keys = {
@@ -140,7 +119,7 @@ class Lab:
             for seed, method, name in product(range(self.seeds), configured, names)
         }
         if plan.trials.keys() - self.records.keys():
-            self.records |= finish_plan(plan)
+            self.records |= finish_plan(plan).records
             raise_failures(plan)
         return [
             Runs({m: [self.records[keys[name, m, seed]] for seed in range(self.seeds)] for m in configured})

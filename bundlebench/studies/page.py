@@ -8,9 +8,9 @@ import pandas as pd
 
 from bundlebench.boards.figures import STAMP, Chart
 from bundlebench.boards.formats import escape, one_line, render
+from bundlebench.boards.latex import PaperTable
 from bundlebench.boards.writing import Files, figures_of
 from bundlebench.records.store import folder_name
-from bundlebench.studies.latex import PaperTable
 
 MARK = f"{STAMP}do not edit, but run the study again. -->"
 

@@ -12,7 +12,7 @@ import pandas as pd
 from bundlebench import registry
 from bundlebench.boards.formats import render
 from bundlebench.errors import UsageError
-from bundlebench.interfaces import Array, Data, Holdout, Matrix, Task, View
+from bundlebench.interfaces import Array, Data, Holdout, Matrix, Task, View, row_counts
 from bundlebench.records.store import folder_name
 from bundlebench.running.request import Request
 from bundlebench.running.scenario_data import Fold, ScenarioData
@@ -77,6 +77,9 @@ def _fold_files(data: Data, fold: Fold) -> Iterator[tuple[Path, Files]]:
     def questions(holdout: Holdout, **matrices: Matrix) -> Files:
         names = {"query": query_ids[holdout.queries.ids], "candidate": candidates}
         pairs = {f"{name}.csv": _pairs(matrix, names) for name, matrix in matrices.items()}
+        if (limit := holdout.candidates) is not None:
+            shared = pd.DataFrame({"candidate": candidates[limit.indices]})
+            pairs["candidates.csv"] = shared if limit.shape[0] == 1 else _pairs(limit, names)
         return {"queries.csv": pd.DataFrame({"query": names["query"]}), **pairs}
 
     training = _view_files(data, fold.view)
@@ -86,6 +89,8 @@ def _fold_files(data: Data, fold: Fold) -> Iterator[tuple[Path, Files]]:
     for test in fold.conditions:
         holdout = test.holdout.answerable
         files = questions(holdout, known=holdout.queries.known)
+        if test.asks == "sized set":
+            files["queries.csv"]["size"] = row_counts(holdout.targets)
         if test.view.fingerprint != fold.view.fingerprint:
             seen = _view_files(data, test.view).items()
             files |= {name: now for name, now in seen if not np.array_equal(now, training.get(name, ()))}
@@ -105,7 +110,8 @@ def export(dataset: Any, to: Path | str, **arguments: Any) -> list[Path]:
     to = Path(to)
     if to.exists() and (not to.is_dir() or any(to.iterdir())):
         raise UsageError(f"{to} is not empty. Name a new folder with --to.")
-    data, scenarios_data = load_tests(Request.of_one_method(None, dataset=dataset, **arguments))
+    request = Request.of_one_method(None, ("workers", "scheduler"), dataset=dataset, **arguments)
+    data, scenarios_data = load_tests(request)
     folds = {
         Path(each, f"fold-{number}" if len(scenario_data.folds) > 1 else ""): fold
         for each, scenario_data in scenarios_data.items()

@@ -17,14 +17,14 @@ from bundlebench.errors import DataError, UsageError
 from bundlebench.evaluation import measure
 from bundlebench.fitting.machine import FitEnvironment
 from bundlebench.fitting.method import ConfiguredMethod, ConfiguredPlugin
+from bundlebench.fitting.metrics import select_metrics
 from bundlebench.fitting.training import FitReport
-from bundlebench.interfaces import Backbone, Data, Matrix, Options, Scorer, Task, row_counts
+from bundlebench.interfaces import Backbone, Composer, Data, Matrix, Options, Scorer, Task, row_counts
 from bundlebench.records.frames import results_frame
 from bundlebench.records.schema import Record
 from bundlebench.records.store import write_record
 from bundlebench.running.request import Request
 from bundlebench.running.scenario_data import ScenarioData
-from bundlebench.running.selection import select_metrics
 from bundlebench.running.trial import QueryScores, Trial, make_record
 from bundlebench.storage import digest
 from bundlebench.submissions.exporting import ROLES, ids_of, load_tests
@@ -81,13 +81,23 @@ def _scorer(ranks: Matrix) -> Scorer:
     return lambda queries: ranks[queries.ids].toarray()
 
 
+def _composer(ranks: Matrix) -> Composer:
+    """A query's set is all that is listed for it, best first."""
+
+    def listed(query: int) -> list[int]:
+        row = ranks[[query]]
+        return list(row.indices[np.argsort(-row.data, kind="stable")])
+
+    return lambda queries, sizes: [listed(query) for query in queries.ids]
+
+
 def _record(name: str, seed: int, scenario_data: ScenarioData, ranks: Mapping[str, Matrix]) -> Record:
-    kinds = select_metrics(scenario_data.task, ())
+    kinds = select_metrics(scenario_data.task, scenario_data.scenario.plugin.metrics)
     metrics, query_scores, started = [metric() for metric in kinds], QueryScores(), time.perf_counter()
     for fold in scenario_data.folds:
         for test in fold.conditions:
-            values = measure(_scorer(ranks[test.name]), test.holdout, test.view, metrics, floor=0)
-            query_scores.add(test, values)
+            own = ranks[test.name]
+            query_scores.add(test, measure(_scorer(own), test, metrics, _composer(own), floor=0))
     query_scores.seconds = time.perf_counter() - started
     plugin = type("Submission", (Backbone,), {"name": name, "__doc__": "Rankings from a file."})
     method = ConfiguredMethod(ConfiguredPlugin(plugin, Options(), "submitted"), seed=seed)
@@ -106,7 +116,7 @@ def score(rankings: Source, dataset: Any, name: str, *, seed: int = 0, **argumen
     """
     if not name.strip() or name in registry.plugins("backbone"):
         raise UsageError(f"A submission needs a name of its own, and '{name}' is blank or a backbone's.")
-    request = Request.of_one_method(None, dataset=dataset, **arguments)
+    request = Request.of_one_method(None, ("workers", "scheduler"), dataset=dataset, **arguments)
     own = {role: header for role, header in request.columns.items() if role in REQUIRED + OPTIONAL}
     others = {role: header for role, header in request.columns.items() if role not in own}
     table = open_table(rankings, Schema(REQUIRED, OPTIONAL), own, request.encoding)

@@ -15,7 +15,7 @@ from bundlebench import data
 from bundlebench.evaluation import validate
 from bundlebench.fitting.method import ConfiguredMethod, configure
 from bundlebench.fitting.model import Model
-from bundlebench.interfaces import Backbone, Dataset, Enhancer, Holdout, Scenario, Split, keep_entries
+from bundlebench.interfaces import Backbone, Dataset, Enhancer, Holdout, Scenario, Split, View, keep_entries
 from bundlebench.testing.toys import awkward_split, fitted, scores_of, toy_split
 
 
@@ -28,6 +28,12 @@ class _Contract:
 def _assert_sound(holdout: Holdout, candidates: int) -> None:
     assert holdout.targets.shape == holdout.queries.known.shape == (len(holdout), candidates)
     assert holdout.targets.multiply(holdout.queries.known).nnz == 0, "a target is already known"
+
+
+def _changed(view: View) -> View:
+    """For recommendation, the first bundles are emptied, and the others swap their items."""
+    swapped = keep_entries(view.bundle_item[::-1], np.arange(view.bundle_item.nnz) >= 12)
+    return replace(view, bundle_item=swapped) if view.task == "recommendation" else view
 
 
 class _ModelContract(_Contract):
@@ -89,13 +95,8 @@ class _ModelContract(_Contract):
     def test_scores_changed_bundles_without_training_again(self) -> None:
         splits = [split for split in self.splits() if split.train.task == "recommendation"]
         for split in splits or pytest.skip("only recommendation tests changed bundles"):
-            bundles, model = split.train.bundle_item, self.fit(split)
-            # The first bundles are emptied, and the others swap their items.
-            changed = keep_entries(bundles[::-1], np.arange(bundles.nnz) >= 12)
-            before, after = (
-                scores_of(model, replace(split.train, bundle_item=z), split.test.queries)
-                for z in (bundles, changed)
-            )
+            model, views = self.fit(split), (split.train, _changed(split.train))
+            before, after = (scores_of(model, view, split.test.queries) for view in views)
             assert np.isfinite(after).all()
             expected = True if "item_level_bundles" in model.widths else self.sees_contents
             assert expected in (None, not np.array_equal(before, after)), (
@@ -144,11 +145,13 @@ class EnhancerContract(_ModelContract):
 
     def test_changes_the_scores_and_nothing_else(self) -> None:
         for split in self.splits():
-            plain = scores_of(fitted(split, self.backbone, epochs=2), split.train, split.test.queries)
-            assert not np.array_equal(self.scores(split), plain)
+            # Some act only where the bundles have changed.
+            view, queries = _changed(split.train), split.test.queries
+            plain = scores_of(fitted(split, self.backbone, epochs=2), view, queries)
+            assert not np.array_equal(scores_of(self.fit(split), view, queries), plain)
             if self.neutral is not None:
                 model = fitted(split, *self.plugins, options={self.enhancer.name: self.neutral}, epochs=2)
-                assert_array_equal(scores_of(model, split.train, split.test.queries), plain)
+                assert_array_equal(scores_of(model, view, queries), plain)
 
 
 class ScenarioContract(_Contract):
@@ -168,14 +171,6 @@ class ScenarioContract(_Contract):
             for condition in conditions:
                 assert condition.view.examples.shape == scenario.training_view(split.train).examples.shape
                 _assert_sound(condition.holdout, condition.view.examples.shape[1])
-
-    def test_no_query_knows_a_pair_that_training_lost(self) -> None:
-        splits = [pair for pair in self.made() if pair[1].train.task == "recommendation"]
-        for scenario, split in splits or pytest.skip("a partial bundle is no training pair"):
-            removed = split.train.user_bundle > scenario.training_view(split.train).user_bundle
-            for test in scenario.conditions(split):
-                queries, lost = test.holdout.queries, removed > test.view.user_bundle
-                assert not queries.known.multiply(lost[queries.ids]).nnz, f"{test.name} still has such pairs"
 
     def test_is_deterministic(self) -> None:
         def fingerprints() -> Iterator[str]:

@@ -1,22 +1,22 @@
-"""What `tune` maximises: Recall@20 under one condition of a scenario that is built from validation data."""
+"""What `tune` maximises: a scenario's headline score, with validation data in the place of its test data."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from statistics import fmean
 from typing import Any, Self
 
 from bundlebench.errors import UsageError, unknown
-from bundlebench.evaluation import validate
 from bundlebench.fitting.cache import CachedFit
 from bundlebench.fitting.machine import FitEnvironment
 from bundlebench.fitting.method import ConfiguredMethod, ConfiguredPlugin, configure
+from bundlebench.fitting.metrics import SelectedMetric
 from bundlebench.fitting.training import train_model
-from bundlebench.interfaces import Condition, Data, Space, Task, View
+from bundlebench.interfaces import USUAL_METRICS, Condition, Data, Space, Task, View
+from bundlebench.running.job import evaluate
 from bundlebench.running.request import Request
 from bundlebench.running.scenario_data import Fold, ScenarioData
-from bundlebench.running.selection import Selected
+from bundlebench.running.trial import QueryScores
 from bundlebench.storage import digest
-
-METRIC = "recall@20"
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,13 +28,16 @@ class Objective:
     fixed: dict[str, Any]
     """The tuned plugin's options that the user set."""
     scenario_data: ScenarioData
-    condition: Condition
+    conditions: list[Condition]
+    """The score is the mean over these."""
+    metric: str
     whole: View
     """The training view before the scenario, by which `run` too resolves options."""
 
     @classmethod
-    def of(cls, request: Request, selected: Selected, data: Data, condition: str | None) -> Self:
-        plugins, scenario = [selected.backbones[0], *selected.stacks[-1]], selected.scenarios[0]
+    def of(
+        cls, request: Request, plugins: Sequence[type[Any]], scenario: type[Any], data: Data, at: str | None
+    ) -> Self:
         task = _only_task([*plugins, scenario], request, data)
         split = data.splits[task][0]
         base = request.method(plugins, data, split.train)
@@ -44,13 +47,16 @@ class Objective:
         blind = replace(data, splits={task: (replace(split, test=split.valid),)})
         scenario_data = ScenarioData.of(blind, task, choice, request.out)
         conditions = {each.name: each for each in scenario_data.folds[0].conditions}
-        if (name := condition or scenario.headline) not in conditions:
-            raise unknown("condition", name, conditions)
-        if not len(conditions[name].holdout.answerable):
-            raise UsageError(f"The validation data has no query for {choice.name} at {name}.")
-        return cls(
-            base, request.options.get(plugins[-1].name, {}), scenario_data, conditions[name], split.train
-        )
+        names = list(conditions) if scenario.averaged and not at else [at or scenario.headline]
+        for name in names:
+            if name not in conditions:
+                raise unknown("condition", name, conditions)
+            if not len(conditions[name].holdout.answerable):
+                raise UsageError(f"The validation data has no query for {choice.name} at {name}.")
+        fixed, metric = request.values(plugins[-1], plugins[0].name), request.select_by or scenario.metrics[0]
+        if conditions[names[0]].asks != "ranking" and "@" in metric:
+            raise UsageError(f"{choice.name} asks for sets, which have no {metric}.")
+        return cls(base, fixed, scenario_data, [conditions[name] for name in names], metric, split.train)
 
     @property
     def fold(self) -> Fold:
@@ -65,15 +71,25 @@ class Objective:
         return {name: values for name, values in self.tuned.plugin.space.items() if name not in self.fixed}
 
     @property
+    def aim(self) -> str:
+        where = f"at {self.conditions[0].name}" if len(self.conditions) == 1 else "over all its conditions"
+        return f"validation {self.metric} of {self.scenario_data.scenario.label} {where}"
+
+    @property
     def key(self) -> str:
-        return digest(self.base.identity, repr(self.space), self.scenario_data.key, self.condition.name)
+        return digest(self.base.identity, repr(self.space), self.scenario_data.key, self.aim)
+
+    @property
+    def curve_metric(self) -> str:
+        """What a fit reports as it trains."""
+        return self.base.select_by or USUAL_METRICS[0]
 
     @property
     def is_validation(self) -> bool:
-        """Whether it is the very score that a fit reports as it trains."""
-        tested, fold = self.condition, self.fold
-        same_view = tested.view.fingerprint == fold.view.fingerprint
-        return same_view and tested.holdout.fingerprint == fold.valid.fingerprint
+        """Whether the score is the very one that a fit reports as it trains."""
+        tests = [(each.view.fingerprint, each.holdout.fingerprint) for each in self.conditions]
+        same = tests == [(self.fold.view.fingerprint, self.fold.valid.fingerprint)]
+        return same and self.metric == self.curve_metric
 
     def method(self, values: dict[str, Any]) -> ConfiguredMethod | None:
         """The method with these options, unless the plugin refuses them."""
@@ -86,14 +102,13 @@ class Objective:
         return None if method.skip_reason(self.whole) else method
 
     def score(
-        self, method: ConfiguredMethod, environment: FitEnvironment, on_recall: Callable[[int, float], None]
+        self, method: ConfiguredMethod, environment: FitEnvironment, on_score: Callable[[int, float], None]
     ) -> float:
-        environment = replace(
-            environment, on_validation=lambda epoch, scores: on_recall(epoch, scores[METRIC])
-        )
-        model, _ = train_model(method, self.fold.view, self.fold.valid, environment)
-        with environment.entered(), model.scoring(view := model.private(self.condition.view)) as scorer:
-            return validate(scorer, self.condition.holdout, view)[METRIC]
+        watched = replace(environment, on_validation=lambda n, scores: on_score(n, scores[self.curve_metric]))
+        model, scores = train_model(method, self.fold.view, self.fold.valid, watched)[0], QueryScores()
+        with environment.entered():
+            evaluate(model, self.conditions, [SelectedMetric.named(self.metric)()], scores)
+        return fmean(values[self.metric].mean() for (values,) in scores.parts.values())
 
     def forget(self, methods: Iterable[ConfiguredMethod], kept: Iterable[ConfiguredMethod]) -> None:
         """Take these fits out of the cache, unless a kept method shares them."""

@@ -1,9 +1,10 @@
 """The trials of a search: each is tried, logged so that the search can resume, and cleared from the cache."""
 
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import optuna
 import pandas as pd
@@ -14,10 +15,11 @@ from optuna.trial import FrozenTrial, TrialState
 from bundlebench.errors import DataError, UsageError
 from bundlebench.fitting.machine import FitEnvironment
 from bundlebench.fitting.method import ConfiguredMethod
+from bundlebench.running.job import Failure, Job
 from bundlebench.running.progress import Bars, console
-from bundlebench.running.trial import Failure
+from bundlebench.running.scenario_data import ScenarioData
 from bundlebench.storage import cache_dir
-from bundlebench.tuning.objective import METRIC, Objective
+from bundlebench.tuning.objective import Objective
 from bundlebench.tuning.search import Proposal, Pruned, Search, silent
 
 STATES = {TrialState.COMPLETE: "complete", TrialState.PRUNED: "pruned", TrialState.FAIL: "failed"}
@@ -28,6 +30,35 @@ def _journal(path: Path) -> optuna.Study:
     Path(f"{path}.lock").unlink(missing_ok=True)
     storage = JournalStorage(JournalFileBackend(str(path), JournalFileOpenLock(str(path))))
     return optuna.create_study(storage=storage, study_name="all", direction="maximize", load_if_exists=True)
+
+
+class Best(NamedTuple):
+    """What a search found."""
+
+    table: pd.DataFrame
+    options: dict[str, Any]
+    score: float
+
+
+@dataclass(eq=False)
+class SearchJob(Job):
+    """Each proposal follows from the trials before it, so one worker runs a whole search."""
+
+    objective: Objective
+    budget: int
+
+    def plugins(self) -> Iterator[type[Any]]:
+        return (each.plugin for each in (*self.objective.base.plugins, self.objective.scenario_data.scenario))
+
+    def run(self, data: Mapping[str, ScenarioData], environment: FitEnvironment) -> list[Best | Failure]:
+        objective = self.objective
+        subject = f"{objective.base.label} on {objective.scenario_data.dataset.name}"
+        console.print(f"Tuning {', '.join(objective.space)} of {subject}, for {objective.aim}")
+        tried = Trials(objective, environment)
+        tried.run(self.budget)
+        if (best := tried.best[0]).value is None:
+            return [Failure("", f"Every trial failed. The first: {best.user_attrs['note']}")]
+        return [Best(tried.table(), objective.fixed | tried.search.values(best.params), best.value)]
 
 
 class Trials:
@@ -69,7 +100,7 @@ class Trials:
 
     def _propose(self) -> Proposal | None:
         if not self.done:
-            return Proposal({}, lambda epoch, recall: False)
+            return Proposal({}, lambda epoch, score: False)
         tried = [method.identity for _, method in self.done]
 
         def is_new(point: dict[str, Any]) -> bool:
@@ -94,15 +125,15 @@ class Trials:
     ) -> FrozenTrial:
         curve: dict[int, float] = {}
 
-        def on_recall(epoch: int, recall: float) -> None:
+        def on_score(epoch: int, score: float) -> None:
             # A backbone that has no epochs validates its alternatives, which say nothing of its final score.
             if epoch and epoch not in curve:
-                curve[epoch] = recall
-                if proposal.lags(epoch, recall):
+                curve[epoch] = score
+                if proposal.lags(epoch, score):
                     raise Pruned
 
         try:
-            state, value, note = TrialState.COMPLETE, self.objective.score(method, environment, on_recall), ""
+            state, value, note = TrialState.COMPLETE, self.objective.score(method, environment, on_score), ""
         except Pruned:
             state, value, note = TrialState.PRUNED, None, f"after epoch {max(curve)}"
         except (UsageError, DataError, OSError):
@@ -115,10 +146,10 @@ class Trials:
 
     def table(self) -> pd.DataFrame:
         """A row for each trial, best first."""
-        rows = []
+        rows, metric = [], self.objective.metric
         for number, (trial, method) in enumerate(self.done, 1):
             options = method.plugins[-1].options.model_dump(mode="json")
-            row = {"trial": number, "state": STATES[trial.state], METRIC: trial.value}
+            row = {"trial": number, "state": STATES[trial.state], metric: trial.value}
             rows.append(row | {name: options[name] for name in self.objective.space} | trial.user_attrs)
-        table = pd.DataFrame(rows).astype({METRIC: float})
-        return table.sort_values(METRIC, ascending=False, kind="stable", ignore_index=True)
+        table = pd.DataFrame(rows).astype({metric: float})
+        return table.sort_values(metric, ascending=False, kind="stable", ignore_index=True)

@@ -19,7 +19,8 @@ from bundlebench.fitting.method import ConfiguredMethod, configure
 from bundlebench.fitting.model import Model
 from bundlebench.fitting.training import train_model
 from bundlebench.interfaces import Condition
-from bundlebench.running.trial import QueryScores, evaluate
+from bundlebench.running.job import evaluate
+from bundlebench.running.trial import QueryScores
 from tests.benchmarks.sizes import generated, task_of
 
 DEVICE, STEPS = choose_device("auto"), 4

@@ -4,7 +4,8 @@ from itertools import product
 
 import numpy as np
 
-from bundlebench.records.schema import BUCKETS, PAIRED_METRICS, Record
+from bundlebench.interfaces import USUAL_METRICS
+from bundlebench.records.schema import BUCKETS, Record
 from bundlebench.storage import digest
 
 
@@ -26,7 +27,7 @@ def result(condition, recall):
     """`recall` is a value for each query, one value for all of 64 queries, or None for no query."""
     values = np.full(64, recall) if np.isscalar(recall) else np.asarray([] if recall is None else recall)
     buckets = np.arange(len(values)) % BUCKETS
-    metrics = dict(zip(PAIRED_METRICS, (values, values / 2), strict=True))
+    metrics = dict(zip(USUAL_METRICS, (values, values / 2), strict=True))
     return {
         "condition": condition,
         "queries": len(values),

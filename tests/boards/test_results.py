@@ -79,7 +79,7 @@ def test_the_luckiest_of_equal_methods_is_seldom_clearly_ahead():
 
     def has_a_false_verdict():
         runs = [record(name, random.random(64), seed=seed) for name in "abcdef" for seed in range(3)]
-        return any(gap.gain.is_clear for gap in gaps(tables(runs)[0]).values())
+        return any(gap.gain.is_clear for gap in gaps(*tables(runs)[0].ranked).values())
 
     assert sum(has_a_false_verdict() for _ in range(100)) <= 5
 

@@ -2,7 +2,14 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from bundlebench.records.statistics import Gain, difference, estimate, paired_gains, with_verdicts
+from bundlebench.records.statistics import (
+    Gain,
+    difference,
+    estimate,
+    paired_gains,
+    pooled_gain,
+    with_verdicts,
+)
 
 # Youshu has 2,959 test users and a Recall@20 near 0.28. Two runs differ by about 0.003.
 QUERIES, RECALL, QUERY_NOISE, RUN_NOISE = 2959, 0.28, 0.08, 0.0015
@@ -38,6 +45,50 @@ def test_a_planted_gain_of_five_percent_is_found():
     assert np.mean(found) >= 0.75
 
 
+def pooled_table(random, gains, seeds, loudness=1):
+    """The verdicts on these true gains, each pooled over backbones with so many seeds."""
+    counts, found = random.multinomial(QUERIES, [1 / 32] * 32), []
+    for gain in gains:
+        # A gain is uneven over the queries, and in part alike for every backbone.
+        shared = gain * counts + random.normal(0, loudness * QUERY_NOISE / 4, 32) * np.sqrt(counts)
+        noises = (loudness * np.subtract(*simulated_sums(random, counts, 2, count)) for count in seeds)
+        found.append(pooled_gain([difference(shared + noise, counts, RECALL) for noise in noises]))
+    return [gain.verdict for gain in with_verdicts(found)]
+
+
+def is_false(verdict, gain):
+    return {"helps": gain <= 0, "hurts": gain >= 0, "negligible": abs(gain) >= 0.03 * RECALL}.get(
+        verdict, False
+    )
+
+
+@pytest.mark.parametrize(("seeds", "loudness"), [([3] * 7, 1), ([3, 3, 3, 3, 1, 1, 1], 2.5), ([3], 1)])
+@pytest.mark.parametrize("shares", [[0] * 6, [0.03] * 6, [0.03], [0, 0.03, 0, -0.03]])
+def test_few_pooled_tables_have_a_false_verdict_of_either_kind(shares, seeds, loudness):
+    """The hardest truths are no gain at all, and one just too large to be negligible that noise can hide."""
+    random, gains = np.random.default_rng(0), np.multiply(shares, RECALL)
+    assert (
+        np.mean([any(map(is_false, pooled_table(random, gains, seeds, loudness), gains)) for _ in range(200)])
+        <= 0.05
+    )
+
+
+def test_pooling_decides_what_single_comparisons_cannot():
+    random = np.random.default_rng(0)
+    tables = [pooled_table(random, [0, 0.02 * RECALL, 0, 0], [3] * 7) for _ in range(200)]
+    assert np.mean([table[:2] == ["negligible", "helps"] for table in tables]) > 0.8
+
+
+def test_a_pooled_gain_follows_the_formula():
+    tables = np.random.default_rng(2).normal(0.01, 0.03, (4, 3, 32)) + np.arange(3)[:, None] / 50
+    gain = pooled_gain([difference(10 * table, [10] * 32, 2.0) for table in tables])
+    own = tables.mean(2).var(1, ddof=1)
+    v_s, v_q = np.maximum(own, own.mean()).sum() / 3 / 4**2, tables.mean((0, 1)).var(ddof=1) / 32
+    law = stats.t((v_s + v_q) ** 2 / (v_s**2 / 8 + v_q**2 / 31), scale=np.sqrt(v_s + v_q))
+    expected = tables.mean(), law.ppf(0.975), law.sf(0.03 * 2.0 - tables.mean())
+    assert (gain.mean, gain.margin, gain.p_negligible) == pytest.approx(expected)
+
+
 def test_the_interval_over_seeds_is_students():
     values = [0.21, 0.25, 0.22, 0.24]
     low, high = stats.ttest_1samp(values, 0).confidence_interval()
@@ -62,7 +113,7 @@ def test_paired_gains_follow_the_formula():
 
 def test_the_gain_is_a_mean_over_queries_however_they_fall_into_buckets():
     found = difference([[3.0, 0.0, 0.0], [1.0, 0.0, 0.0]], [9, 1, 0])
-    assert (found.mean, found.buckets) == (0.2, 2)
+    assert (found.mean, len(found.by_bucket)) == (0.2, 2)
 
 
 @pytest.mark.parametrize(("sums", "queries"), [([[5.0, 5.1]], [9, 9]), ([[1.0, 0.0], [1.0, 0.0]], [1, 0])])

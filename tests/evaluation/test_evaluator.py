@@ -12,7 +12,7 @@ from scipy.sparse import csr_array
 from bundlebench import registry
 from bundlebench.errors import BundleBenchError, NotFiniteError
 from bundlebench.evaluation import measure, rank
-from bundlebench.interfaces import Holdout, Queries, View
+from bundlebench.interfaces import Condition, Holdout, Queries, View
 
 
 def matrix(rows, width):
@@ -33,7 +33,7 @@ def measured(scores, known, targets, bundles=([],), feedback=([],)):
     )
     holdout = Holdout(queries(known, width), matrix(targets, width))
     metrics = [metric() for metric in registry.plugins("metric").values()]
-    return measure(lambda block: np.array(scores)[block.ids], holdout, view, metrics)
+    return measure(lambda block: np.array(scores)[block.ids], Condition("all", view, holdout), metrics)
 
 
 @settings(deadline=None, derandomize=True, max_examples=150)
@@ -85,6 +85,7 @@ def test_a_hand_worked_ranking():
         {
             "recall@20": 2 / 3,
             "ndcg@20": (1 / log2(3) + 1 / log2(6)) / (1 + 1 / log2(3) + 1 / log2(4)),
+            "precision@20": 2 / 20,
             "hit-rate@20": 1,
             "mrr@20": 1 / 2,
             "coverage@20": 20 / 100,

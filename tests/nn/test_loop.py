@@ -40,7 +40,7 @@ class Counter(nn.NeuralBackbone):
 class Script:
     """A context that gives prepared validation scores."""
 
-    seed, epoch_cap = 0, None
+    seed, epoch_cap, select_by = 0, None, None
 
     def __init__(self, folder, scores):
         self.checkpoint, self.scores = folder / "checkpoint", iter(scores)
@@ -48,7 +48,7 @@ class Script:
     def validate(self):
         return dict(zip(("recall@20", "ndcg@20"), next(self.scores), strict=True))
 
-    def report(self, epoch_seconds, epochs):
+    def report(self, epoch_seconds, epochs, losses):
         self.epochs = len(epoch_seconds)
 
 

@@ -8,7 +8,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.metrics.pairwise import cosine_similarity
 
 import bundlebench
-from bundlebench import registry
+from bundlebench import load, registry
 from bundlebench.evaluation import validate
 from bundlebench.testing import fitted, scores_of, toy_split
 from bundlebench_plugins.baselines import ease
@@ -33,6 +33,13 @@ def test_ease_is_a_ridge_regression_of_each_bundle_on_the_others():
 def test_overlap():
     scores, _, y, z, _ = dense("recommendation", "overlap")
     assert_allclose(scores, y @ z.T / z.sum(1))
+
+
+def test_overlap_takes_the_count_where_validation_prefers_it(real_data):
+    (split,) = load("youshu-cold", real_data).splits["recommendation"]
+    view, queries = split.train, split.test.queries[:50]
+    scores = scores_of(fitted(split, registry.find("backbone", "overlap")), view, queries)
+    assert_allclose(scores, (view.user_item[queries.ids] @ view.bundle_item.T).toarray())
 
 
 def test_knn_of_users():

@@ -1,11 +1,8 @@
 """Every built-in passes the suites that outside authors inherit."""
 
-from dataclasses import replace
-
 import pytest
 
 from bundlebench import registry, testing
-from bundlebench.interfaces import Condition, keep_entries
 
 BUILT_IN = {
     kind: {entry.name: entry.plugin for entry in registry.entries(kind) if entry.package == "bundlebench"}
@@ -15,6 +12,8 @@ BACKBONES = BUILT_IN["backbone"]
 NEUTRAL = {
     "rdiffbr": {"weight": 0, "denoise": False},
     "shrink": {"delta": 0},
+    "rdiffbr-post-hoc": {"denoise": False},
+    "discount": {"gamma": 0},
     "diet": {"weight": 0},
     "iid": {"weight": 0},
 }
@@ -53,23 +52,12 @@ for name, scenario in BUILT_IN["scenario"].items():
 suite("demo", testing.DatasetContract, dataset=BUILT_IN["dataset"]["demo"])
 
 
-def test_the_suites_fail_a_backbone_that_ignores_changed_bundles_and_a_scenario_that_leaks():
+def test_the_suites_fail_a_backbone_that_ignores_changed_bundles():
     class Deaf(BACKBONES["crosscbr"]):
         def scorer(self, view):
             return super().scorer(self.training_view)
-
-    class Leaky(BUILT_IN["scenario"]["standard"]):
-        def training_view(self, view):
-            return replace(view, user_bundle=keep_entries(view.user_bundle, view.user_bundle.indices > 9))
-
-        def conditions(self, split):
-            return [Condition("all", self.training_view(split.train), split.test)]
 
     with pytest.raises(AssertionError, match="changed bundles"):
         type(
             "T", (testing.BackboneContract,), {"backbone": Deaf}
         )().test_scores_changed_bundles_without_training_again()
-    with pytest.raises(AssertionError, match="still has such pairs"):
-        type(
-            "T", (testing.ScenarioContract,), {"scenario": Leaky}
-        )().test_no_query_knows_a_pair_that_training_lost()

@@ -8,7 +8,7 @@ import torch
 from torch.testing import assert_close
 
 from bundlebench import nn, registry
-from bundlebench.fitting.configured import ConfiguredPlugin
+from bundlebench.fitting.method import ConfiguredPlugin
 from bundlebench.interfaces import keep_entries
 from bundlebench.testing import fitted, scores_of, toy_split
 from bundlebench_plugins.construction.parts import feedback

@@ -10,6 +10,7 @@ import torch
 from torch.nn.functional import softplus
 
 from bundlebench.cli import main
+from bundlebench.fitting import training
 from bundlebench.interfaces import Range
 from bundlebench.nn import NeuralBackbone, TrainingOptions, dot_scorer, table, take
 from bundlebench.records.store import read_records
@@ -79,6 +80,15 @@ def scores(out):
     return {
         r.key: (r.validation, r.results, r.costs.epochs, r.environment.threads) for r in read_records(out)
     }
+
+
+def note_fits(monkeypatch):
+    """A list that gains the label of each backbone's fit that is really trained."""
+    labels, learn = [], training._Fit._learn
+    monkeypatch.setattr(
+        training._Fit, "_learn", lambda fit: labels.append(fit.model.method.label) or learn(fit)
+    )
+    return labels
 
 
 def command(*words):

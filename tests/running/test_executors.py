@@ -8,8 +8,9 @@ import bundlebench
 from bundlebench import BundleBenchError, UsageError
 from bundlebench.fitting.machine import FitEnvironment
 from bundlebench.records.store import read_records
-from bundlebench.running.executors import jobs as workers
+from bundlebench.running.executors import packing as workers
 from bundlebench.running.executors.local import share
+from bundlebench.running.job import SharedFit
 from bundlebench.running.plan import make_plan
 from bundlebench.running.request import Request
 from bundlebench_plugins.baselines.trivial import Popularity
@@ -105,7 +106,8 @@ def test_a_worker_with_another_revision_is_refused(tmp_path, monkeypatch, cluste
 
 
 def test_a_worker_that_lacks_a_plugin_or_has_another_protocol_is_refused(monkeypatch):
-    manifest = workers.Packer(make_plan(Request(backbone="popularity"))).manifest
+    plan = make_plan(Request(backbone="popularity"))
+    manifest = workers.Packer([SharedFit(list(plan.trials.values()))], plan.data).manifest
     workers.check(manifest)
     monkeypatch.setattr(workers, "PROTOCOL", -1)
     with pytest.raises(UsageError, match="revision -1 of the protocol"):

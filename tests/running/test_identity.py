@@ -17,7 +17,6 @@ from pydantic import create_model
 import bundlebench
 from bundlebench import registry
 from bundlebench.data import TextEncoder, embedding
-from bundlebench.fitting import training
 from bundlebench.fitting.method import configure
 from bundlebench.fitting.revisions import revision
 from bundlebench.interfaces import Metric
@@ -28,7 +27,7 @@ from bundlebench.running.scenario_data import describe
 from bundlebench_plugins.baselines.trivial import Popularity
 from bundlebench_plugins.construction.parts.feedback import LightGCN
 from bundlebench_plugins.enhancers.diet import Teacher
-from tests.running.stand_ins import SHOP, FactorOptions, Factors
+from tests.running.stand_ins import SHOP, FactorOptions, Factors, note_fits
 
 BOARDS = Path(__file__).parents[2] / "leaderboards"
 FORMAT_1 = Path(__file__).with_name("records-format-1")
@@ -37,8 +36,7 @@ FORMAT_1 = Path(__file__).with_name("records-format-1")
 @pytest.fixture
 def run(tmp_path, monkeypatch):
     """Gives the labels of the fits that a run trained."""
-    labels, train = [], training._train
-    monkeypatch.setattr(training, "_train", lambda m, c: labels.append(m.method.label) or train(m, c))
+    labels = note_fits(monkeypatch)
     monkeypatch.setattr("bundlebench.boards.figures._draw", lambda panels: "<svg/>")
 
     def run(backbone=Factors, dataset="demo", **arguments):
@@ -234,6 +232,9 @@ def test_records_of_format_1_open_whole_and_trained_ones_are_finished(tmp_path):
     stored = {each["key"]: each for each in map(json.loads, map(Path.read_bytes, out.rglob("*.json")))}
     for record in read_records(out):
         old, new = stored.pop(record.key), record.model_dump(mode="json")
+        for part in (new["scenario"], new["backbone"], *new["enhancers"]):
+            # An enhancer had at most one control, and named no scenario.
+            (part["control"],), _ = part["control"] or [None], part.pop("judged_on")
         assert all(new[name] == old[name] for name in old.keys() - {"format", "dataset", "environment"})
         assert all(
             new[part][n] == v

@@ -23,7 +23,7 @@ from bundlebench_plugins.baselines.knn import KNN
 from bundlebench_plugins.baselines.trivial import Popularity
 from bundlebench_plugins.datasets.demo import Demo
 from bundlebench_plugins.recommendation.crosscbr import CrossCBR
-from tests.running.stand_ins import Factors
+from tests.running.stand_ins import Factors, note_fits
 
 
 @pytest.fixture
@@ -35,11 +35,7 @@ def run(tmp_path):
 @pytest.fixture
 def trained(monkeypatch):
     """The labels of the fits that were really trained."""
-    labels, train = [], fitting._train
-    monkeypatch.setattr(
-        fitting, "_train", lambda model, context: labels.append(model.method.label) or train(model, context)
-    )
-    return labels
+    return note_fits(monkeypatch)
 
 
 def recalls(frame):
@@ -72,7 +68,7 @@ def test_a_trial_scores_the_same_alone_as_among_others(run, tmp_path, monkeypatc
 def test_baselines_and_controls_come_along_and_carry_no_cap(run, tmp_path):
     frame = run("crosscbr", "rdiffbr", baselines=True)
     assert set(frame.backbone) == {"crosscbr", "random", "popularity", "knn", "ease", "overlap"}
-    assert set(frame.enhancer) == {"none", "rdiffbr", "shrink"}
+    assert set(frame.enhancer) == {"none", "rdiffbr", "shrink", "remember"}
     assert {record.backbone.name for record in read_records(tmp_path / "out") if record.epoch_cap} == {
         "crosscbr"
     }
@@ -282,13 +278,13 @@ def test_list_and_show():
 
 def test_the_time_left_weighs_fits_by_their_data_and_epochs(run, monkeypatch, capsys):
     """On a clock that takes a second for each epoch, whatever the model."""
-    clock, train = [0.0], fitting._train
+    clock, train = [0.0], fitting._Fit._learn
 
-    def timed(model, context):
-        clock[0] += model.method.backbone.options.epochs + 1  # and one for the test
-        return train(model, context)
+    def timed(fit):
+        clock[0] += fit.model.method.backbone.options.epochs + 1  # and one for the test
+        return train(fit)
 
-    monkeypatch.setattr(fitting, "_train", timed)
+    monkeypatch.setattr(fitting._Fit, "_learn", timed)
     monkeypatch.setattr(progress.console, "get_time", lambda: clock[0])
     run("crosscbr", epochs=None, options={"crosscbr": {"epochs": [1, 2, 9]}})
     assert re.search(r"\[2/3, about 0:00:1[01] left\]", capsys.readouterr().err)

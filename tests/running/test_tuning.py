@@ -106,7 +106,7 @@ def test_invalid_combinations_cost_no_trial(tune, monkeypatch):
     monkeypatch.setattr(registry.find("enhancer", "rdiffbr"), "space", space)
     table = tune("crosscbr", "rdiffbr", trials=10, epochs=1)
     assert sorted(zip(table.steps, table.inference_steps, strict=True)) == [(2, 2), (3, 2), (3, 3), (5, 1)]
-    assert tomllib.loads(table.attrs["config"].read_text())["tuning_trials"] == {"rdiffbr": 4}
+    assert tomllib.loads(table.attrs["config"].read_text())["tuning_trials"] == {"rdiffbr": 10, "shrink": 10}
 
 
 def test_a_search_survives_failed_trials_unless_all_fail(tune):
@@ -145,7 +145,7 @@ def test_every_declared_space_holds_valid_options(kind):
         ({"backbone": "knn"}, "Choose one with --task"),
         ({"backbone": "crosscbr", "enhancer": "diet"}, "diet is for construction"),
         ({"backbone": "ease", "enhancer": "rdiffbr"}, "no tap"),
-        ({"backbone": ["bgcn", "crosscbr"]}, "one --backbone"),
+        ({"backbone": ["bgcn", "clhe"]}, "different tasks"),
         ({"backbone": "bgcn", "scenario": "variability", "condition": "rho=-5"}, "Unknown condition"),
         ({"backbone": "bgcn", "options": {"bgcn": {"width": [4, 8]}}}, "only `run` sweeps"),
         ({"backbone": "bgcn", "save": "README.md"}, "ends in .toml"),

@@ -125,7 +125,7 @@ def test_the_fit_on_all_the_data_keeps_the_same_epoch_also_after_an_interruption
 
     # On unseen data the third epoch is the best. On the final fit's 64 seen queries, the last would be.
     def scores(context):
-        epoch = len(context.epoch_seconds)
+        epoch = len(context._epoch_seconds)
         return dict.fromkeys(["recall@20", "ndcg@20"], epoch if context._rehearsal else 9 - abs(epoch - 3))
 
     monkeypatch.setattr(fitting._Fit, "scores", scores)

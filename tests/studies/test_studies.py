@@ -14,7 +14,6 @@ from typer.testing import CliRunner
 import bundlebench
 from bundlebench import BundleBenchError, UsageError, registry
 from bundlebench.cli import app
-from bundlebench.fitting import training as fitting
 from bundlebench.interfaces import Enhancer, Published, Study
 from bundlebench.records.store import read_records
 from bundlebench.running.request import Request
@@ -22,6 +21,7 @@ from bundlebench.studies import Cell, Chart, Method, Panel, PaperTable, Point, S
 from bundlebench_plugins.datasets.demo import Demo
 from bundlebench_plugins.scenarios.changing_bundles import with_folds
 from bundlebench_plugins.studies.rdiffbr_vectors import TAP, item_vectors
+from tests.running.stand_ins import note_fits
 
 ROOT = Path(__file__).parents[2]
 CBR = {"backbone": "crosscbr"}
@@ -44,9 +44,7 @@ def study(out, monkeypatch):
 
 @pytest.fixture
 def trained(monkeypatch):
-    labels, train = [], fitting._train
-    monkeypatch.setattr(fitting, "_train", lambda m, c: labels.append(m.method.label) or train(m, c))
-    return labels
+    return note_fits(monkeypatch)
 
 
 def rows(page, label):
@@ -81,6 +79,7 @@ def test_rdiffbr_main_has_the_records_and_the_gains_of_run(study, trained, tmp_p
     gains = bundlebench.results(out, gains=True, enhancer="rdiffbr", condition="rho=4", metric="recall@20")
     gain = gains.query("against == 'shrink'").iloc[0]
     cell = f"{gain.gain:+z.4f} ± {gain.high - gain.gain:.4f} {gain.verdict}"
+    cell += f", at most {gain.high / gain.base:+z.0%}" if gain.verdict == "unclear" else ""
     assert rows(page, "crosscbr + rdiffbr vs shrink")[0][4] == cell
     assert "over 2 seeds" in page
 
@@ -308,7 +307,7 @@ def test_a_failed_trial_leaves_no_page_and_a_board_that_follows_its_records(stud
     assert bundlebench.leaderboard(tmp_path, check=True) and not (tmp_path / "demo/studies").exists()
 
 
-@pytest.mark.parametrize(("paper", "fits"), [("rdiffbr", 6 * 3), ("diet", 6 * 4)])
+@pytest.mark.parametrize(("paper", "fits"), [("rdiffbr", 6 * 4), ("diet", 6 * 5)])
 def test_a_papers_config_plans_its_grid(paper, fits, tmp_path):
     config = ROOT / f"configs/{paper}.toml"
     assert set(Request.of(config).dataset) <= set(registry.plugins("dataset"))

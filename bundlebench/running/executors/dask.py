@@ -12,8 +12,8 @@ from distributed import Client, KilledWorker, Worker, WorkerPlugin, get_worker
 
 from bundlebench.errors import BundleBenchError, UsageError
 from bundlebench.fitting.machine import FitEnvironment
-from bundlebench.running.executors.jobs import Ended, Job, Outcomes, Packer, as_they_end, check, work
-from bundlebench.running.plan import Plan
+from bundlebench.running.executors.packing import DataByKey, Ended, Outcomes, Packer, as_they_end, check, work
+from bundlebench.running.job import Job
 from bundlebench.running.progress import console
 
 CONNECT_SECONDS = 10
@@ -37,7 +37,7 @@ class _Delivery(WorkerPlugin):
 
 
 def _work(
-    delivery: str, keys: set[str], manifest: bytes, job: bytes, environment: FitEnvironment
+    delivery: str, keys: frozenset[str], manifest: bytes, job: bytes, environment: FitEnvironment
 ) -> Outcomes:
     worker = get_worker()
     data = {key: Path(worker.local_directory, delivery, key).read_bytes() for key in keys}
@@ -53,13 +53,15 @@ def _connect(address: str) -> Client:
         raise UsageError(f"No Dask scheduler answers at '{address}': {error}.") from None
 
 
-def on_cluster(plan: Plan, jobs: Sequence[Job], environment: FitEnvironment, address: str) -> Ended:
-    packer = Packer(plan)
+def on_cluster(
+    data_by_key: DataByKey, jobs: Sequence[Job], environment: FitEnvironment, address: str
+) -> Ended:
+    packer = Packer(jobs, data_by_key)
     with _connect(address) as client:
         if not client.run(check, packer.manifest):
             console.print(f"Waiting for a worker to join {address}.")
-        needed = {trial.data_key for job in jobs for trial in job}
-        delivery = _Delivery({key: packer.pack(plan.data[key]) for key in needed})
+        needed = {key for job in jobs for key in job.data_keys}
+        delivery = _Delivery({key: packer.pack(data_by_key[key]) for key in needed})
         executor = client.get_executor(pure=False)
 
         def slots() -> int:
@@ -69,7 +71,7 @@ def on_cluster(plan: Plan, jobs: Sequence[Job], environment: FitEnvironment, add
             return max(1, len(client.nthreads()))
 
         def submit(job: Job, slot: int) -> Future[Outcomes]:
-            keys = {trial.data_key for trial in job}
+            keys = job.data_keys
             return executor.submit(_work, delivery.name, keys, packer.manifest, packer.pack(job), environment)  # type: ignore[no-any-return]
 
         try:

@@ -1,27 +1,26 @@
-"""Chooses where a plan's jobs run."""
+"""Chooses where jobs run."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from importlib.util import find_spec
 
 from bundlebench.errors import UsageError
 from bundlebench.fitting.machine import FitEnvironment
-from bundlebench.running.executors.jobs import Ended, Job
 from bundlebench.running.executors.local import in_workers
-from bundlebench.running.plan import Plan
-from bundlebench.running.trial import run_job
+from bundlebench.running.executors.packing import DataByKey, Ended
+from bundlebench.running.job import Job
+from bundlebench.running.request import Request
 
 
-def execute(
-    plan: Plan, jobs: Sequence[Job], environment: FitEnvironment, on_epoch: Callable[[str, int, int], None]
-) -> Ended:
-    if jobs and plan.request.scheduler:
+def execute(request: Request, data: DataByKey, jobs: Sequence[Job], environment: FitEnvironment) -> Ended:
+    away = replace(environment, on_epoch=None)
+    if jobs and request.scheduler:
         if not find_spec("distributed"):
             raise UsageError("--scheduler needs Dask: pip install 'bundlebench[cluster]'.")
         from bundlebench.running.executors.dask import on_cluster
 
-        yield from on_cluster(plan, jobs, environment, plan.request.scheduler)
-    elif jobs and plan.request.workers:
-        yield from in_workers(plan, jobs, environment, plan.request.workers)
+        yield from on_cluster(data, jobs, away, request.scheduler)
+    elif jobs and request.workers:
+        yield from in_workers(data, jobs, away, request.workers)
     else:
-        yield from ((job, run_job(job, plan.data, replace(environment, on_epoch=on_epoch))) for job in jobs)
+        yield from ((job, job.run(data, environment)) for job in jobs)

@@ -14,8 +14,8 @@ import psutil
 import torch
 
 from bundlebench.fitting.machine import FitEnvironment
-from bundlebench.running.executors.jobs import Ended, Job, Outcomes, Packer, as_they_end, work
-from bundlebench.running.plan import Plan
+from bundlebench.running.executors.packing import DataByKey, Ended, Outcomes, Packer, as_they_end, work
+from bundlebench.running.job import Job
 
 
 def share(device: str, workers: int, gpus: int) -> list[str]:
@@ -35,18 +35,23 @@ def _follow(client: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def in_workers(plan: Plan, jobs: Sequence[Job], environment: FitEnvironment, workers: int) -> Ended:
+def in_workers(
+    data_by_key: DataByKey, jobs: Sequence[Job], environment: FitEnvironment, workers: int
+) -> Ended:
     # Unlike the standard library's pool, loky's does not run the user's script again in each worker.
     from loky import ProcessPoolExecutor
 
-    packer, threads = Packer(plan), environment.threads or max(1, torch.get_num_threads() // workers)
+    packer, threads = (
+        Packer(jobs, data_by_key),
+        environment.threads or max(1, torch.get_num_threads() // workers),
+    )
     gpus = torch.cuda.device_count() if environment.device.type == "cuda" else 0
     devices = share(environment.device_name, workers, gpus)
     # A dead process fails every future of its pool, so each worker has a pool to itself.
     pools: dict[int, Any] = {}
 
     def submit(job: Job, slot: int) -> Future[Outcomes]:
-        data = {key: packer.pack(plan.data[key]) for key in {trial.data_key for trial in job}}
+        data = {key: packer.pack(data_by_key[key]) for key in job.data_keys}
         own = replace(environment, device_name=devices[slot], threads=threads)
         task = work, packer.manifest, packer.pack(job), data, own
         with suppress(KeyError, BrokenExecutor):

@@ -1,28 +1,34 @@
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from bundlebench.interfaces import Backbone, Scorer, View, row_counts
+from bundlebench.interfaces import Array, Scorer, View, row_counts
+from bundlebench_plugins.baselines.validated import PickedOnValidation
 from bundlebench_plugins.shared.similarity import Cosine
 
 
-class Overlap(Backbone):
-    """The share of a bundle's items that are in the user's history. It exposes feedback that leaks."""
+class Overlap(PickedOnValidation):
+    """A bundle's items that are in the user's history, as a share or a count. It exposes leaks."""
 
-    name, revision = "overlap", 1
+    name, revision = "overlap", 2
     reads = ()
     tasks = ("recommendation",)
-    baseline = deterministic = True
     scores_new = ("users", "bundles")
 
     @classmethod
     def skip(cls, options: Any, view: View) -> str | None:
         return None if view.user_item.nnz else "it needs user-item feedback"
 
+    def settings(self, view: View) -> Sequence[tuple[float, ...]]:
+        """The power of a bundle's size that the count is divided by."""
+        return [(1,), (0,)]
+
+    def load_state(self, state: Mapping[str, Array]) -> None:
+        super().load_state({"setting": np.ones(1), **state})  # models that hold no setting took the share
+
     def scorer(self, view: View) -> Scorer:
-        bundles, sizes = (
-            Cosine(view.bundle_item),
-            np.maximum(row_counts(view.bundle_item), 1, dtype=np.float32),
-        )
+        bundles = Cosine(view.bundle_item)
+        sizes = np.maximum(row_counts(view.bundle_item), 1, dtype=np.float32) ** self.setting[0]
         # Dividing whole counts keeps equal shares exactly tied.
         return lambda queries: bundles.with_vectors(view.user_item[queries.ids]) / sizes

@@ -1,4 +1,6 @@
-"""The built-in datasets."""
+"""The built-in datasets, and the records of the built-in methods on them."""
+
+from pathlib import Path
 
 from bundlebench.interfaces import Dataset, hookimpl
 
@@ -21,3 +23,10 @@ def bundlebench_datasets() -> list[type[Dataset]]:
     ]
     derived = pairs.MealRecHCold, baskets.OnlineRetail, baskets.Instacart
     return [demo.Demo, *published, *derived, *map(_as_published, published)]
+
+
+@hookimpl
+def bundlebench_records() -> list[Path]:
+    """A wheel holds them. An editable install has them in its clone."""
+    here = Path(__file__).parent
+    return [here / "boards" if (here / "boards").is_dir() else here.parents[2] / "leaderboards"]

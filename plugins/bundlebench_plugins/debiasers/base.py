@@ -10,6 +10,7 @@ from bundlebench.interfaces import Enhancer, View, column_counts
 class Debiaser(Enhancer):
     tasks = ("construction",)
     needs = ("candidates",)
+    control, judged_on = "discount", ("pop-to-lt",)
     popularity: Tensor
     """π: each item's users, over the most that any item has."""
 

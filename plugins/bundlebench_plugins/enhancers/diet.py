@@ -92,6 +92,7 @@ class DieT(Enhancer):
     reads = ()
     tasks = ("construction",)
     needs = ("query_content", "candidate_content")
+    control, judged_on = "discount", ("pop-to-lt",)
     options: DieTOptions
     space = {"weight": [0.5, 1, 1.5, 2], "temperature": [1, 2, 3]}
 

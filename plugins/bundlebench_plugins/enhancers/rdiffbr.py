@@ -51,7 +51,7 @@ class RDiffBR(Enhancer):
     reads = ()
     tasks = ("recommendation",)
     needs = ("item_level_bundles",)
-    control = "shrink"
+    control, judged_on = ("shrink", "remember"), ("variability", "cold-start")
     options: RDiffBROptions
     space = {
         "steps": Range(1, 200, log=True),
@@ -75,10 +75,9 @@ class RDiffBR(Enhancer):
     def optimiser(self) -> torch.optim.Optimizer:
         return adam(self.parameters(), 1e-3, 1e-4)
 
-    def noised(self, clean: Tensor, step: Tensor) -> Tensor:
-        return self.schedule.noised(
-            clean, step, torch.randn(clean.shape, generator=self.generator, device=clean.device)
-        )
+    def noised(self, clean: Tensor, step: Tensor, generator: torch.Generator | None) -> Tensor:
+        noise = torch.randn(clean.shape, generator=generator, device=clean.device)
+        return self.schedule.noised(clean, step, noise)
 
     def tap(self, name: str, values: Tensor, ids: Tensor | None) -> Tensor:
         if self.phase == "train":
@@ -86,21 +85,20 @@ class RDiffBR(Enhancer):
             return values
         return self.denoised(values) if self.options.denoise else values
 
+    def error(self, clean: Tensor, generator: torch.Generator | None = None) -> Tensor:
+        """The denoiser's squared error on these vectors, each noised to a random step."""
+        step = torch.randint(self.options.steps, (len(clean),), generator=generator, device=clean.device)
+        return mse_loss(self.denoiser(self.noised(clean, step, generator), step), clean)
+
     def loss(self, loss: Tensor, batch: Pairs) -> Tensor:
-        positives, errors = batch.bundle[:, 0], []
-        for values, ids in self.passed:
-            clean = take(values, places(ids, positives))
-            step = torch.randint(
-                self.options.steps, positives.shape, generator=self.generator, device=clean.device
-            )
-            errors.append(mse_loss(self.denoiser(self.noised(clean, step), step), clean))
-        self.passed = []
+        positives = [take(values, places(ids, batch.bundle[:, 0])) for values, ids in self.passed]
+        errors, self.passed = [self.error(clean, self.generator) for clean in positives], []
         # With g = δf + (1 − δ)h, the error (g − h)² is δ²(f − h)².
         return loss + self.options.weight * self.delta**2 * torch.stack(errors).mean()
 
     def denoised(self, clean: Tensor) -> Tensor:
         steps = torch.arange(self.options.inference_steps, device=clean.device)[:, None]
-        x = self.noised(clean, steps[-1])
+        x = self.noised(clean, steps[-1], self.generator)
         for step in reversed(range(len(steps))):
             of_guess, of_self = self.schedule.reverse_weights(step)
             x = of_guess * clean.lerp(self.denoiser(x, steps[step]), self.delta) + of_self * x

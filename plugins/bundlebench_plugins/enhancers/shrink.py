@@ -16,7 +16,7 @@ class Shrink(Enhancer):
     reads = ()
     tasks = ("recommendation",)
     needs = ("item_level_bundles",)
-    trains = False
+    trains, deterministic = False, True
     options: ShrinkOptions
     space = {"delta": Range(0.0, 1.0)}
 

@@ -1,4 +1,4 @@
-"""Ranking metrics, for both tasks."""
+"""Metrics of rankings and of whole sets, for both tasks."""
 
 import math
 from dataclasses import replace
@@ -14,7 +14,9 @@ from bundlebench.interfaces import (
     column_counts,
     hookimpl,
     keep_entries,
+    row_counts,
 )
+from bundlebench_plugins.shared.popularity import popularity
 
 
 class Recall(Metric):
@@ -33,6 +35,15 @@ class NDCG(Metric):
 
     def measure(self, ranking: Ranking, k: int) -> Array:
         return ndcg(ranking)
+
+
+class Precision(Metric):
+    """The share of the K places that hold a target."""
+
+    name, revision = "precision", 1
+
+    def measure(self, ranking: Ranking, k: int) -> Array:
+        return np.asarray(ranking.hits.sum(1) / k)
 
 
 class HitRate(Metric):
@@ -72,10 +83,8 @@ class TailShare(Metric):
     name, revision = "tail-share", 1
 
     def measure(self, ranking: Ranking, k: int) -> Array:
-        view = ranking.view
-        by_feedback = view.task == "construction" and view.user_item.nnz
-        popularity = column_counts(view.user_item if by_feedback else view.examples)
-        tail = popularity <= popularity[by_popularity(popularity)[math.ceil(0.3 * len(popularity)) - 1]]
+        counts = popularity(ranking.view)
+        tail = counts <= counts[by_popularity(counts)[math.ceil(0.3 * len(counts)) - 1]]
         # The appended entry answers for the padding, −1. 0/0 leaves out a query with an empty ranking.
         with np.errstate(invalid="ignore"):
             return np.asarray(np.append(tail, False)[ranking.top].sum(1) / (ranking.top >= 0).sum(1))
@@ -102,6 +111,26 @@ class RecallUnseen(RecallSeen):
     seen = False
 
 
+class F1(Metric):
+    """Of a whole set: twice its hits, over its size plus the number of targets."""
+
+    name, revision = "f1", 1
+    cutoffs = ()
+
+    def measure(self, ranking: Ranking, k: int) -> Array:
+        return np.asarray(2 * ranking.hits.sum(1) / ((ranking.top >= 0).sum(1) + row_counts(ranking.targets)))
+
+
+class Jaccard(F1):
+    """Of a whole set: its hits, over all that are in it or among the targets."""
+
+    name, revision = "jaccard", 1
+
+    def measure(self, ranking: Ranking, k: int) -> Array:
+        f1 = super().measure(ranking, k)
+        return np.asarray(f1 / (2 - f1))
+
+
 @hookimpl
 def bundlebench_metrics() -> list[type[Metric]]:
-    return [Recall, NDCG, HitRate, MRR, Coverage, TailShare, RecallSeen, RecallUnseen]
+    return [Recall, NDCG, Precision, HitRate, MRR, Coverage, TailShare, RecallSeen, RecallUnseen, F1, Jaccard]

@@ -2,9 +2,9 @@
 
 import tomllib
 from importlib import resources
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from bundlebench.interfaces import Plugin, Published
+from bundlebench.interfaces import Backbone, Plugin, Published
 
 PAPERS, PRESETS = (
     tomllib.loads(resources.files(__name__).joinpath(file).read_text("utf-8"))
@@ -14,10 +14,18 @@ RDIFFBR, DIET = PAPERS["rdiffbr"]["paper"], PAPERS["diet"]["paper"]
 P = TypeVar("P", bound=Plugin)
 
 
+def _figure(source: str, **fields: Any) -> Published:
+    """A source starts with the short name of its paper, such as `RDiffBR, Table 2`."""
+    name, comma, rest = source.partition(",")
+    return Published(source=PAPERS[name.lower()]["paper"] + comma + rest, **fields)
+
+
 def cited(plugin: type[P]) -> type[P]:
     """Give the plugin its `paper`, its `published` figures, and its `presets` for the public datasets."""
     entry = PAPERS[plugin.name]
     plugin.paper = entry["paper"]
-    plugin.published = tuple(Published(**figure) for figure in entry.get("published", ()))
+    plugin.published = tuple(_figure(**figure) for figure in entry.get("published", ()))
     plugin.presets = {**plugin.presets, **PRESETS.get(plugin.name, {})}
+    if issubclass(plugin, Backbone) and "developed_on" in entry:
+        plugin.developed_on = tuple(entry["developed_on"])
     return plugin

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import ClassVar
 
 import numpy as np
 
@@ -22,7 +23,8 @@ class Variability(Scenario):
     reads = ()
     paper = RDIFFBR
     tasks = ("recommendation",)
-    headline = "rho=0"
+    headline, averaged = "rho=0", True
+    shown: ClassVar[tuple[str, ...]] = "rho=-4", "rho=0", "rho=4"
 
     def training_view(self, view: View) -> View:
         return with_folds(view, range(5))
@@ -39,7 +41,7 @@ class Replacement(Variability):
 
     name, revision = "replacement", 1
     reads = ()
-    headline = "k=2"
+    headline, averaged, shown = "k=2", False, ()
 
     def conditions(self, split: Split) -> list[Condition]:
         views = {k: with_folds(split.train, [*range(5 - k), *range(5, 5 + k)]) for k in range(1, 5)}

@@ -94,6 +94,7 @@ class PopToLT(PopularityScenario):
     name, revision = "pop-to-lt", 1
     reads = ()
     query, target = "popular", "long-tail"
+    beside = "standard"  # any bias against popular items raises this score, at a cost to that one
 
 
 class LTToPop(PopularityScenario):

@@ -6,7 +6,7 @@ from typing import ClassVar, TypeAlias
 import pandas as pd
 
 from bundlebench.interfaces import Data, Study
-from bundlebench.studies import Cell, Comparison, Lab, Method, Point, Runs, Series
+from bundlebench.studies import Cell, Comparison, Lab, Method, Point, Runs, Series, style_of
 from bundlebench_plugins.papers import DIET, RDIFFBR
 
 AT_20 = {"recall@20": "R@20", "ndcg@20": "N@20"}
@@ -66,7 +66,7 @@ def mean(runs: Runs, method: Method, metric: str, condition: str | None = None) 
 
 
 def judged(each: Comparison | None) -> str:
-    return f"{each.gain} {each.gain.verdict or ''}".strip() if each else ABSENT
+    return f"{each.gain} {each.gain.in_words if each.gain.verdict else ''}".strip() if each else ABSENT
 
 
 def relative(each: Comparison | None) -> str:
@@ -107,11 +107,15 @@ def over_plain(runs: Runs) -> list[Pair]:
 
 
 def curve(
-    runs: Runs, name: str, style: int, along: Iterable[tuple[float, Method, str]], metric: str = "recall@20"
+    runs: Runs, name: str, along: Iterable[tuple[float, Method, str]], metric: str = "recall@20"
 ) -> Series:
     """`along` gives each point's place, method and condition."""
     scores = [(x, runs.score(method, metric, condition)) for x, method, condition in along]
-    return Series(name, style, [Point(x, score.mean, score.margin) for x, score in scores if score])
+    return Series(
+        name,
+        style_of(name.rpartition(" + ")[2]),
+        [Point(x, score.mean, score.margin) for x, score in scores if score],
+    )
 
 
 def by_condition(runs: Runs, method: Method) -> list[tuple[float, Method, str]]:

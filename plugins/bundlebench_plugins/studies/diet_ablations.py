@@ -33,8 +33,8 @@ def dots(scenarios: Sequence[Runs], places: Sequence[str], series: Mapping[str, 
     panels = []
     for runs in scenarios:
         curves = [
-            curve(runs, name, style, [(x, method, runs.headline) for x, method in enumerate(methods)])
-            for style, (name, methods) in enumerate(series.items())
+            curve(runs, name, [(x, method, runs.headline) for x, method in enumerate(methods)])
+            for name, methods in series.items()
         ]
         panels.append(Panel(runs.scenario, "", "Recall@20", curves, categories=tuple(places)))
     return Chart(panels)
@@ -81,13 +81,17 @@ class Ratios(DieTStudy):
                 }
                 for x, _, name in by_condition(runs, ours)
             ]
-            scores = [
-                curve(runs, str(m), style, by_condition(runs, m)) for style, m in enumerate((plain, ours))
-            ]
+            scores = [curve(runs, str(m), by_condition(runs, m)) for m in (plain, ours)]
             points = [Point(x, c.gain.mean, c.gain.margin, c.gain.is_clear) for x, c in found.items() if c]
             panels = [
                 Panel("Scores", "Ratio", "Recall@20", scores),
-                Panel("Gain", "Ratio", "Gain in Recall@20", [Series(str(ours), 1, points)], zero_line=True),
+                Panel(
+                    "Gain",
+                    "Ratio",
+                    "Gain in Recall@20",
+                    [Series(str(ours), scores[1].style, points)],
+                    zero_line=True,
+                ),
             ]
             yield Section(
                 plain.backbone,

@@ -102,12 +102,12 @@ class Sensitivity(RDiffBRStudy):
             ]
             panels = []
             for symbol, _ in sweeps:
-                shown = {"plain": dict.fromkeys(lines[symbol, "rdiffbr"], plain)}
+                shown = {backbone: dict.fromkeys(lines[symbol, "rdiffbr"], plain)}
                 shown |= {enhancer: line for (its, enhancer), line in lines.items() if its == symbol}
                 for condition, title in LEVELS.items():
                     series = [
-                        curve(runs, name, style, [(x, method, condition) for x, method in line.items()])
-                        for style, (name, line) in enumerate(shown.items())
+                        curve(runs, name, [(x, method, condition) for x, method in line.items()])
+                        for name, line in shown.items()
                     ]
                     panels.append(Panel(f"{symbol} at {title}", symbol, "Recall@20", series))
             yield Section(

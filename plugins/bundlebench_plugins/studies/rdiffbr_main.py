@@ -66,8 +66,8 @@ class RDiffBRMain(RDiffBRStudy):
                 "ρ",
                 title,
                 [
-                    curve(runs, m.enhancer or "plain", n, by_condition(runs, m), metric)
-                    for n, m in enumerate([methods[0], *methods[:0:-1]])
+                    curve(runs, m.enhancer or m.backbone, by_condition(runs, m), metric)
+                    for m in [methods[0], *methods[:0:-1]]
                 ],
             )
             for methods in contests

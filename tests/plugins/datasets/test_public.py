@@ -11,6 +11,10 @@ COUNTS = {
     "bundlerec-clothing": (965, 4487, 1910, 6326, 4653, 1910),
     "bundlerec-electronic": (888, 3499, 1750, 6165, 4461, 1750),
     "bundlerec-food-published": (879, 3767, 1784, 6395, 4619, 1784),
+    "youshu-cold": (8039, 32770, 4771, 176667, 138515, 49351),
+    "mealrec-h-cold": (1575, 7280, 3817, 11451, 151148, 46767),
+    "online-retail": (2099, 4021, 14275, 192541, 160031, 0),
+    "instacart": (95567, 39123, 35642, 210501, 1174116, 0),
 }
 # Stored records rest on these. A change here needs a new revision of the dataset.
 FROZEN = {
@@ -27,7 +31,17 @@ def test_counts(real_data, name):
     facts = describe_dataset(name, real_data)
     keys = ("users", "items", "bundles", "bundle_item", "user_item", "user_bundle")
     assert tuple(facts[key] for key in keys) == COUNTS[name]
-    assert ("recommendation" in facts["tasks"]) != name.startswith("bundlerec")
+    assert ("recommendation" in facts["tasks"]) != name.startswith(("bundlerec", "online", "instacart"))
+
+
+@pytest.mark.parametrize("name", ["youshu-cold", "mealrec-h-cold"])
+def test_no_bundle_of_a_cold_split_is_on_two_sides(real_data, name):
+    (split,) = load(name, real_data).splits["recommendation"]
+    sides = [
+        set(pairs.indices) for pairs in (split.train.user_bundle, split.valid.targets, split.test.targets)
+    ]
+    assert sum(map(len, sides)) == len(set.union(*sides))
+    assert [round(10 * len(side) / split.train.bundles) for side in sides] == [7, 1, 2]
 
 
 @pytest.mark.parametrize("name", FROZEN)

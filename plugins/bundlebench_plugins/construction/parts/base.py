@@ -65,6 +65,17 @@ class TwoTowers(NeuralBackbone):
         return {}
 
     @classmethod
+    def variant(cls, options: TowerOptions, view: View) -> str | None:
+        views = {
+            "content": options.uses_content(view),
+            "id": options.id,
+            "feedback": options.uses_feedback(view),
+        }
+        if sum(views.values()) == 1:
+            return f"{max(views, key=views.__getitem__)} only"
+        return next((f"no {name}" for name, used in views.items() if not used), None)
+
+    @classmethod
     def skip(cls, options: TowerOptions, view: View) -> str | None:
         usable = options.id or options.uses_content(view) or options.uses_feedback(view)
         return None if usable else "the dataset has none of the views that are switched on"

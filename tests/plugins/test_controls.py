@@ -1,0 +1,58 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import bundlebench
+from bundlebench.evaluation import validate
+from bundlebench.interfaces import column_counts, keep_entries
+from bundlebench.testing import fitted, scores_of
+from bundlebench_plugins.baselines.ease import EASE
+from bundlebench_plugins.baselines.overlap import Overlap
+from bundlebench_plugins.baselines.trivial import Popularity
+from bundlebench_plugins.enhancers.discount import Discount
+from bundlebench_plugins.enhancers.remember import Remember
+
+
+@pytest.fixture(scope="module")
+def splits():
+    return {task: its[0] for task, its in bundlebench.load("demo").splits.items()}
+
+
+def test_remember_scores_a_bundle_with_its_former_items_and_its_new_ones(splits):
+    split = splits["recommendation"]
+    z = split.train.bundle_item
+    before, after = (
+        replace(split.train, bundle_item=keep_entries(z, np.arange(z.nnz) % 3 != gone)) for gone in (0, 1)
+    )
+    plain, remembering = (fitted(replace(split, train=before), Overlap, *stack) for stack in ((), [Remember]))
+    queries = split.test.queries
+    assert np.array_equal(scores_of(remembering, after, queries), scores_of(plain, split.train, queries))
+
+
+def test_discount_subtracts_log_popularity_from_standard_scores(splits):
+    split = splits["construction"]
+    queries, known = split.test.queries, split.test.queries.known.toarray() > 0
+    plain = np.ma.array(scores_of(fitted(split, EASE), split.train, queries), mask=known)
+    expected = (plain - plain.mean(1)[:, None]) / plain.std(1)[:, None]
+    expected -= 0.7 * np.log1p(column_counts(split.train.user_item))
+    found = scores_of(
+        fitted(split, EASE, Discount, options={"discount": {"gamma": 0.7}}), split.train, queries
+    )
+    np.testing.assert_allclose(found[~known], expected.compressed(), atol=1e-4)
+
+
+@pytest.mark.parametrize(("task", "backbone"), [("construction", EASE), ("recommendation", Popularity)])
+def test_discount_takes_the_largest_gamma_that_costs_two_percent(splits, task, backbone):
+    split = splits[task]
+
+    def recall(**options):
+        model = fitted(split, backbone, Discount, options={"discount": options})
+        with model.scoring(model.view) as scorer:
+            return validate(scorer, split.valid, split.train)["recall@20"], float(
+                model.enhancers["discount"].gamma
+            )
+
+    (plain, _), (chosen, gamma) = recall(gamma=0), recall()
+    assert gamma > 0 and chosen >= 0.98 * plain > recall(gamma=gamma * 2 ** (1 / 8))[0]
+    assert recall(cost=0.3)[1] > gamma
