@@ -58,7 +58,7 @@ def condition_chart(table: Table) -> Chart | None:
         for row, its in grouped(comparisons, lambda each: each.row).items():
             gains = sorted(((values[each.condition], each.gain) for each in its), key=lambda pair: pair[0])
             series.append(_series(row, [Point(x, g.mean, g.margin, g.is_clear) for x, g in gains]))
-        if series := [each for each in series if any(each.name == other.name for other in backbones)]:
+        if series := [each for each in series if any(point.y for point in each.points)]:
             panels.append(Panel(title, quantity, f"Gain in {metric}", series, zero_line=True))
     return _chart(table, panels) if any(series.points for series in backbones) else None
 
@@ -127,5 +127,5 @@ def trade_off_chart(table: Table, others: Sequence[Table]) -> Chart | None:
         return None
     best = max(each.points[0].x for each in curves)
     contenders = [each for each in curves if each.points[0].x >= best / 4]
-    title = "Each backbone, and along a line its control"
+    title = "Each backbone, with its control's line"
     return _chart(table, [Panel(title, axes[0], axes[1], contenders, plane=True), *panels])

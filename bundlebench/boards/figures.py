@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from matplotlib.lines import Line2D
 
 STAMP = "<!-- Drawn by BundleBench: "
-DESIGN = 2
+DESIGN = 3
 """Raised when the drawing changes, so that stored figures are redrawn."""
 # Okabe and Ito's colours and Paul Tol's, which colour-blind readers can tell apart, without the palest.
 COLOURS = (
@@ -144,6 +144,8 @@ def _fill(axes: "Axes", panel: Panel) -> dict[str, "Line2D"]:
         spread = 0.45 / len(panel.series)
     elif len(positions) <= 12 and not (panel.scatter or panel.plane):
         axes.set_xticks(positions, [f"{x:g}".replace("-", "−") for x in positions])
+    if panel.plane:
+        axes.locator_params("x", nbins=5)
     if panel.zero_line:
         axes.axhline(0, color="#777777", linewidth=0.8)
         # Gains crowd around zero, so the series stand side by side.

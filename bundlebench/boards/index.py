@@ -4,9 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from bundlebench.boards.formats import counted, escape, markdown_table
 from bundlebench.boards.pages import PAGE, overview, page, slug
-from bundlebench.boards.sections import judged_gain, small
+from bundlebench.boards.sections import small
 from bundlebench.records.comparisons import Comparison, pooled_gains
 from bundlebench.records.schema import Record, at
+from bundlebench.records.statistics import Gain
 from bundlebench.records.store import folder_name
 from bundlebench.records.tables import Table, grouped, tables
 
@@ -22,6 +23,11 @@ def _path(dataset: str) -> str:
     return f"{folder_name(dataset)}/{PAGE}"
 
 
+def _verdict_first(gain: Gain) -> str:
+    verdict, comma, bound = gain.in_words.partition(",")
+    return f"**{verdict}**: {gain}{comma}{bound}"
+
+
 def _pooled(enhancer: str, table: Table) -> list[Comparison]:
     at_headline = (each for each in pooled_gains(table) if each.condition == table.headline.condition)
     return [each for each in at_headline if each.row.record.enhancer == enhancer]
@@ -32,14 +38,14 @@ def _verdict(enhancer: str, its: Sequence[Table]) -> str:
         return ""
     meant = next(iter(found.values()))[0].row.record.enhancers[0].judged_on
     table = next((t for name in meant for t in found if t.record.scenario.name == name), next(iter(found)))
-    lines = [judged_gain(each.gain) for each in found[table] if not each.against.record.enhancers]
+    lines = [_verdict_first(each.gain) for each in found[table] if not each.against.record.enhancers]
     # A mean over conditions can hide a clear gain under one of them.
     key = (each for each in pooled_gains(table) if each.condition in table.key_conditions[1:])
     clear = [each for each in key if each.title == enhancer and each.gain.is_clear]
-    lines += [f"at {escape(each.condition)}: {judged_gain(each.gain)}" for each in clear]
+    lines += [f"<sub>At {escape(each.condition)}, {_verdict_first(each.gain)}</sub>" for each in clear]
     controls = [each for each in found[table] if each.against.record.enhancers]
     if best := min(controls, key=lambda each: each.gain.mean, default=None):
-        lines.append(f"vs {escape(best.against.record.enhancer)}: {judged_gain(best.gain)}")
+        lines.append(f"Against {escape(best.against.record.enhancer)}, {_verdict_first(best.gain)}")
     where = escape(table.title + at(table.headline.condition))
     facts = [
         f"[{where}]({_path(table.record.dataset.name)}#{slug(table)})",

@@ -48,7 +48,7 @@ def _behind(row: Row, first: Row) -> float:
     return own - best
 
 
-def judged_gain(gain: Gain) -> str:
+def _judged(gain: Gain) -> str:
     return f"{gain} **{gain.verdict}**" if gain.is_clear else f"{gain} {gain.in_words}"
 
 
@@ -132,7 +132,7 @@ def _pooled(table: Table) -> Iterator[str]:
     """Enhancers down, key conditions across."""
     lines = []
     for title, its in sorted(grouped(pooled_gains(table), lambda each: each.title).items()):
-        cells = {each.condition: judged_gain(each.gain) for each in its}
+        cells = {each.condition: _judged(each.gain) for each in its}
         name = escape(title) + small([counted(its[0].backbones, "backbone", "backbones")])
         lines.append([name, *(cells.get(condition, "–") for condition in table.key_conditions)])
     if lines:
@@ -145,7 +145,7 @@ def _gain_cell(table: Table, comparisons: Sequence[Comparison]) -> str:
     text, elsewhere = "–", []
     for each in comparisons:
         if each.condition == table.headline.condition:
-            text = judged_gain(each.gain)
+            text = _judged(each.gain)
         elif each.gain.is_clear:
             elsewhere.append(each)
     notes = []

@@ -38,7 +38,7 @@ def test_the_index_opens_with_pooled_verdicts_against_the_best_control(board, tm
     index, page = board(r for (b, n), (stack, level) in pairs for r in seeded(b, level, *stack, seeds=n))
     matrix, winners = index.split("## Winners")
     assert "| Dataset | polish |" in matrix and "3 backbones, 3,200 queries" in matrix
-    assert re.search(r"\+0\.0[12]\d\d ± \S+ \*\*helps\*\*<br>vs recall-all: \S+ ± \S+ negligible", matrix)
+    assert re.search(r"\*\*helps\*\*: \+0\.0[12]\d\d ± \S+<br>Against recall-all, \*\*negligible\*\*", matrix)
     assert "3,200" in winners and "Pooled gain" in page
     gains, pooled = (
         bundlebench.results(tmp_path, gains=True, pooled=each, enhancer="polish", metric="recall@20")
