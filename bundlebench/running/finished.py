@@ -65,7 +65,7 @@ class Finished:
             "other data": not same_data(record, data.dataset),
             "another epoch cap": record.epoch_cap != method.epoch_cap,
             "another metric to select by": record.select_by != method.select_by,
-            "another seed": record.seed != method.seed,
+            "another seed": record.seed != method.seed and not (record.reference and method.deterministic),
             "another protocol": record.protocol != PROTOCOL,
             # Trained weights hardly ever give two equal scores, and counts often do.
             "ties in the order of ids": record.ties == "id" and not record.costs.epochs,

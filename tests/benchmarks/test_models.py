@@ -118,4 +118,4 @@ def test_test_pass(benchmark, size, method):
     benchmark.pedantic(
         evaluate, (model, [Condition("all", split.train, split.test)], metrics, tally), rounds=1
     )
-    assert tally.results()[0].queries
+    assert tally.result("all", ()).queries

@@ -34,7 +34,7 @@ def test_discount_subtracts_log_popularity_from_standard_scores(splits):
     split = splits["construction"]
     queries, known = split.test.queries, split.test.queries.known.toarray() > 0
     plain = np.ma.array(scores_of(fitted(split, EASE), split.train, queries), mask=known)
-    expected = (plain - plain.mean(1)[:, None]) / plain.std(1)[:, None]
+    expected = np.ma.arcsinh((plain - plain.mean(1)[:, None]) / plain.std(1)[:, None])
     expected -= 0.7 * np.log1p(column_counts(split.train.user_item))
     found = scores_of(
         fitted(split, EASE, Discount, options={"discount": {"gamma": 0.7}}), split.train, queries

@@ -53,6 +53,7 @@ def test_a_run_stands_beside_shipped_records_without_training_them(monkeypatch, 
     assert "popularity | 0.1857‡" in bundlebench.compare("public", "mine", against="knn")
     assert bundlebench.leaderboard(check=True)
 
+    bundlebench.run(Public, Mine, task="recommendation", seeds=3)  # no seed changes popularity
     bundlebench.run(Public, Factors, task="recommendation")
     assert set(bundlebench.results(backbone="factors").variant) == {"reference for 1 of 2 seeds"}
     bundlebench.run(Public, Mine, baselines=False, out="alone", **settings)

@@ -8,7 +8,7 @@ from bundlebench.interfaces import USUAL_METRICS, Context, Enhancer, Options, Qu
 from bundlebench_plugins.shared.option_types import Share
 from bundlebench_plugins.shared.popularity import popularity
 
-GAMMAS = [2.0**power for power in range(4, -8, -1)]
+GAMMAS = [2.0**power for power in range(2, -9, -1)]
 REFINEMENTS = 3
 
 
@@ -20,7 +20,7 @@ class DiscountOptions(Options):
 
 
 class Discount(Enhancer):
-    """A control for long-tail methods: subtracts γ·log(1 + popularity) from each query's standard scores."""
+    """A control for long-tail methods: subtracts γ·log(1 + popularity) from scores on a common scale."""
 
     name, revision = "discount", 1
     reads = ()
@@ -61,4 +61,5 @@ class Discount(Enhancer):
         scores -= scores.sum(1, keepdim=True) / others
         scores[known] = 0
         deviation = torch.linalg.vector_norm(scores, dim=1, keepdim=True) / others.sqrt()
-        return scores.div_(deviation.clamp_min(1e-20)).sub_(self.gamma * self.log_popularity)
+        # The asinh draws in the long upper tail of counts, so that γ acts there as a factor would.
+        return scores.div_(deviation.clamp_min(1e-20)).asinh_().sub_(self.gamma * self.log_popularity)
