@@ -1,4 +1,4 @@
-from pydantic import NonNegativeFloat, PositiveInt
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from bundlebench.interfaces import Pairs, Range, Scorer, View, dgl
@@ -8,8 +8,12 @@ from bundlebench_plugins.recommendation.parts.base import DEMO, SPACE, PairBackb
 
 
 class LightGCNOptions(TrainingOptions):
+    epochs: PositiveInt = 60
+    learning_rate: PositiveFloat = 0.01
+    validate_every: PositiveInt = 2
+    patience: PositiveInt | None = 10
     layers: PositiveInt = 3
-    penalty: NonNegativeFloat = 1e-4
+    penalty: NonNegativeFloat = 1e-3
     """On half the squared length of each pair's three rows of the tables."""
 
 
