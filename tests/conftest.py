@@ -1,4 +1,6 @@
+import math
 import os
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -9,6 +11,17 @@ def private_folders(tmp_path, monkeypatch):
     """No test reads the user's cache or datasets, or writes to them."""
     monkeypatch.setenv("BUNDLEBENCH_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("BUNDLEBENCH_DATA", str(tmp_path / "data"))
+
+
+@pytest.fixture
+def fusing(request, monkeypatch):
+    """Gives a switch between the compiled kernels, however small the tables, and their formulas."""
+    from bundlebench.nn import kernels
+
+    with monkeypatch.context() as patch:  # all tests share what was compiled, from run to run too
+        patch.setenv("BUNDLEBENCH_CACHE", str(request.config.rootpath / ".pytest_cache"))
+        import_module("bundlebench.nn.kernels.fused")
+    return lambda on: monkeypatch.setattr(kernels, "LEAST_FUSED", 0 if on else math.inf)
 
 
 REAL_DATA = os.environ.get("BUNDLEBENCH_DATA")

@@ -13,13 +13,16 @@ from .bipartite import take_sides as take_sides
 from .edges import Edges as Edges
 from .functional import dot_scorer as dot_scorer
 from .functional import dropout as dropout
+from .functional import joined as joined
 from .functional import layer_sum as layer_sum
 from .functional import linear as linear
+from .functional import noised as noised
 from .functional import normalise as normalise
 from .functional import places as places
 from .functional import table as table
 from .functional import take as take
 from .functional import uniform_integers as uniform_integers
+from .kernels.operation import Operation as Operation
 from .loop import adam as adam
 from .loop import derived_seed as derived_seed
 from .loop import train_epoch as train_epoch

@@ -1,15 +1,13 @@
 """One-headed self-attention within sets of very different sizes, averaged over each set."""
 
 from functools import cached_property
-from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from bundlebench.interfaces import Sets, binary_matrix
-from bundlebench.nn.functional import Operation, take
-from bundlebench.nn.sparse import Sparse
+from bundlebench.interfaces import Sets
+from bundlebench.nn.functional import take
+from bundlebench.nn.kernels import compiled_for
 
 _ABSENT = -1e30
 
@@ -36,77 +34,32 @@ def by_size(sets: Sets, places: int) -> tuple[Tensor, list[Sets]]:
     return order, groups
 
 
-class _Group(NamedTuple):
-    """Sets of about one size, padded to the longest."""
-
-    members: Tensor
-    mask: Tensor
-    shares: Tensor
-    """1/size for real members, else 0."""
-
-
 class SetAttention:
-    """For each set, the row mean of softmax(Q Vᵀ) V over its members' rows. An empty set gives 0.
+    """For each set, the row mean of softmax(Q Vᵀ) V over its members' rows. An empty set gives 0."""
 
-    Sets are sorted by size and taken in groups that fit the cache, so little is spent on padding.
-    """
-
-    def __init__(self, sets: Sets, rows: int) -> None:
-        self.rows, self.count = rows, len(sets.members)
-        self.order, groups = by_size(sets, 2**13)
-        self.groups = [
-            _Group(
-                each.members,
-                torch.where(each.real, 0, _ABSENT)[:, None],
-                (each.real / each.sizes[:, None])[:, None],
-            )
-            for each in groups
-        ]
+    def __init__(self, sets: Sets) -> None:
+        self.sets = sets
 
     @cached_property
-    def scatter(self) -> Sparse:
-        """Adds up, for each row, what all its places in the groups hold."""
-        members = np.concatenate([group.members.cpu().flatten() for group in self.groups])
-        return Sparse(binary_matrix(members, np.arange(len(members)), (self.rows, len(members))))
+    def _members(self) -> Tensor:
+        return self.sets.members[self.sets.real]
+
+    @cached_property
+    def _groups(self) -> tuple[Tensor, list[Sets]]:
+        """Of about one size and small enough for the cache, so that little is spent on padding."""
+        return by_size(self.sets, 2**13)
 
     def __call__(self, queries: Tensor, values: Tensor) -> Tensor:
-        if not self.groups:
-            return values.new_zeros(self.count, values.shape[1])
-        return _Attend.of(self, queries, values)
-
-
-class _Attend(Operation):
-    @staticmethod
-    def forward(ctx: Any, sets: SetAttention, queries: Tensor, values: Tensor) -> Tensor:
-        ctx.sets, ctx.attention = sets, []
-        ctx.save_for_backward(queries, values)
-        means = []
-        for group in sets.groups:
-            rows = take(values, group.members)
-            attention = torch.baddbmm(
-                group.mask.to(rows.dtype), take(queries, group.members), rows.mT
-            ).softmax(-1)
+        fused = queries.shape == values.shape and values.dim() == 2 and compiled_for(queries, values)
+        if fused and len(self._members) and 0 <= self._members.min() <= self._members.max() < len(values):
+            return fused.Attend.of(self._members, self.sets.sizes, queries, values)  # type: ignore[no-any-return]
+        (order, groups), means = self._groups, [values[:0]]
+        for group in groups:
+            rows, mask = take(values, group.members), torch.where(group.real, 0, _ABSENT).to(values)[:, None]
+            attention = torch.baddbmm(mask, take(queries, group.members), rows.mT).softmax(-1)
             # Averaging the attention first leaves one row to multiply by V.
-            weights = group.shares.to(rows.dtype) @ attention
-            means.append((weights @ rows)[:, 0])
-            ctx.attention.append((attention, weights))
-        return values.new_zeros(sets.count, values.shape[1]).index_copy_(0, sets.order, torch.cat(means))
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[None, Tensor, Tensor]:
-        queries, values = ctx.saved_tensors
-        groups = ctx.sets.groups
-        to_queries, to_values = values.new_empty(2, ctx.sets.scatter.shape[1], values.shape[1])
-        places = [group.members.numel() for group in groups]
-        gradients = take(gradient, ctx.sets.order)[:, None].split([len(group.members) for group in groups])
-        parts = zip(
-            groups, ctx.attention, gradients, to_queries.split(places), to_values.split(places), strict=True
+            shares = (group.real / group.sizes[:, None]).to(values)[:, None]
+            means.append((shares @ attention @ rows)[:, 0])
+        return values.new_zeros(len(self.sets.members), values.shape[1]).index_copy(
+            0, order, torch.cat(means)
         )
-        for group, (attention, weights), upstream, query_part, value_part in parts:
-            rows = take(values, group.members)
-            to_weights = upstream @ rows.mT
-            to_logits = (to_weights - (to_weights @ attention.mT).mT).mul_(attention).mul_(group.shares.mT)
-            torch.bmm(to_logits, rows, out=query_part.view_as(rows))
-            torch.bmm(to_logits.mT, take(queries, group.members), out=value_part.view_as(rows))
-            value_part.view_as(rows).addcmul_(weights.mT, upstream)
-        return None, ctx.sets.scatter @ to_queries, ctx.sets.scatter @ to_values

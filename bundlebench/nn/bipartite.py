@@ -1,14 +1,16 @@
 """Propagation over a normalised two-sided graph, computing only the rows that are asked for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from functools import partial
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from bundlebench.nn.functional import take
+from bundlebench.nn.functional import layer_sum, noised, take, uniform_integers
+from bundlebench.nn.kernels import ascending, compiled_for
 from bundlebench.nn.sparse import Sparse, inverse_power
 
 Sides: TypeAlias = tuple[Tensor, Tensor]
@@ -51,6 +53,8 @@ class Bipartite:
 
     def __call__(self, sides: Sides, rows: Rows = ALL) -> Sides:
         """One hop."""
+        if fused := self._compiled_for(sides, rows):
+            return fused.Hop.apply(self, rows, *sides)  # type: ignore[no-any-return]
         left, right = self.to_left.at(rows[0], sides[1]), self.to_right.at(rows[1], sides[0])
         if self.loops is None:
             return left, right
@@ -69,3 +73,17 @@ class Bipartite:
             sides = after(left), after(right)
             found.append(sides if last else take_sides(sides, rows))
         return [left for left, _ in found], [right for _, right in found]
+
+    def propagate(
+        self, sides: Sides, rows: Rows, weights: Sequence[float], noise: float = 0, unit: bool = True
+    ) -> Sides:
+        """w₀F₀ + Σ w_l n(F_l) at the wanted rows, where F_l is A F_{l−1} with noise. Or without n."""
+        if fused := self._compiled_for(sides, rows):
+            return fused.Propagate.apply(self, rows, weights, noise, uniform_integers, unit, *sides)  # type: ignore[no-any-return]
+        left, right = self.layers(sides, len(weights) - 1, rows, partial(noised, size=noise))
+        return layer_sum(left, weights, unit), layer_sum(right, weights, unit)
+
+    def _compiled_for(self, sides: Sides, rows: Rows) -> Any:
+        fused, nodes = type(self).__call__ is Bipartite.__call__ and compiled_for(*sides), self.to_left.shape
+        fit = [each.shape for each in sides] == [(count, sides[0].shape[-1]) for count in nodes]
+        return fused and fit and all(map(ascending, rows, nodes)) and fused

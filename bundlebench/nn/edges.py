@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.nn.functional import leaky_relu_
 
 from bundlebench.interfaces import Matrix
-from bundlebench.nn.functional import Operation
 from bundlebench.nn.kernels import edge_dots, edge_softmax, product
+from bundlebench.nn.kernels.operation import Operation
 
 _BLOCK = 2**14
 """The vectors of so many edges stay in the CPU's cache from one pass over them to the next."""

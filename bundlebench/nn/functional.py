@@ -6,17 +6,11 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import embedding_bag
+from torch.nn.functional import embedding_bag, leaky_relu
 
 from bundlebench.interfaces import Queries, Scorer
-
-
-class Operation(torch.autograd.Function):
-    """An operation with a hand-written backward pass."""
-
-    @classmethod
-    def of(cls, *inputs: Any) -> Tensor:
-        return cls.apply(*inputs)  # type: ignore[no-any-return, no-untyped-call]
+from bundlebench.nn.kernels import compiled_for
+from bundlebench.nn.kernels.operation import Operation
 
 
 def table(rows: int, width: int, uniform: bool = False) -> nn.Parameter:
@@ -62,35 +56,22 @@ def places(ids: Tensor | None, wanted: Tensor) -> Tensor:
     return wanted if ids is None else torch.searchsorted(ids, wanted.contiguous())
 
 
-class _AddNormalised(Operation):
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, length: float, plus: Tensor | None) -> Tensor:
-        norms = torch.linalg.vector_norm(x, dim=-1, keepdim=True)
-        # A zero row stays zero, and passes no gradient on.
-        inverse: Tensor = norms.clamp_min(1e-12).reciprocal_().mul_(norms.sign())
-        ctx.save_for_backward(x, inverse)
-        ctx.scale = scale = inverse * length
-        return x * scale if plus is None else torch.addcmul(plus, x, scale)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, Tensor | None]:
-        x, inverse = ctx.saved_tensors
-        result = gradient * x
-        along = result.sum(-1, keepdim=True).mul_(inverse).mul_(inverse)
-        torch.addcmul(gradient, x, along, value=-1, out=result).mul_(ctx.scale)
-        return result, None, gradient if ctx.needs_input_grad[2] else None
-
-
 def normalise(x: Tensor, length: float = 1, plus: Tensor | None = None) -> Tensor:
     """length · n(x), along the last axis. Adding `plus` here saves a pass."""
-    return _AddNormalised.of(x, length, plus)
+    if (plus is None or (plus.shape, plus.dtype) == (x.shape, x.dtype)) and (fused := compiled_for(x)):
+        return fused.Normalise.of(x, length, plus)  # type: ignore[no-any-return]
+    norms = torch.linalg.vector_norm(x, dim=-1, keepdim=True)
+    # A zero row stays zero, and passes no gradient on.
+    scale: Tensor = norms.clamp_min(1e-12).reciprocal() * norms.detach().sign() * length
+    return x * scale if plus is None else torch.addcmul(plus, x, scale)
 
 
-def layer_sum(layers: Sequence[Tensor], weights: Sequence[float] | None = None) -> Tensor:
-    """w₀F₀ + Σ w_l n(F_l). Without weights, each is 1."""
-    total = layers[0] * weights[0] if weights else layers[0]
-    for number, layer in enumerate(layers[1:], 1):
-        total = normalise(layer, weights[number] if weights else 1, plus=total)
+def layer_sum(layers: Sequence[Tensor], weights: Sequence[float] | None = None, unit: bool = True) -> Tensor:
+    """w₀F₀ + Σ w_l n(F_l), or without `unit` the same with no n. Without weights, each is 1."""
+    first, *others = weights or [1] * len(layers)
+    total = layers[0] if first == 1 else layers[0] * first
+    for layer, weight in zip(layers[1:], others, strict=True):
+        total = normalise(layer, weight, plus=total) if unit else total.add(layer, alpha=weight)
     return total
 
 
@@ -103,17 +84,18 @@ def uniform_integers(like: Tensor) -> Tensor:
     return torch.from_numpy(words.view(np.int16)[: like.numel()]).view(like.shape)
 
 
-class _Masked(Operation):
-    """x · mask · scale in one pass, each way."""
+def noised(x: Tensor, size: float) -> Tensor:
+    """x + size · sign(x) ⊙ n(R), with R uniform on [0, 1). A zero row stays zero."""
+    if size == 0:
+        return x
+    with torch.no_grad():
+        noise = uniform_integers(x).float().copysign_(x)
+        scale = size * x.any(1, keepdim=True) / torch.linalg.vector_norm(noise, dim=1, keepdim=True)
+    return x.addcmul(noise, scale)
 
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, mask: Tensor, scale: float) -> Tensor:
-        ctx.mask, ctx.scale = mask, scale
-        return torch.addcmul(x.new_zeros(()), x, mask, value=scale)
 
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        return _Masked.of(gradient, ctx.mask, ctx.scale), None, None
+def _lowest_kept(rate: float) -> int:
+    return int(rate * 2**16) - 2**15
 
 
 def dropout(x: Tensor, rate: float, training: bool = True) -> Tensor:
@@ -121,8 +103,16 @@ def dropout(x: Tensor, rate: float, training: bool = True) -> Tensor:
     if not training or rate == 0:
         return x
     # A comparison in place is vectorised; one that gives booleans is not.
-    kept = uniform_integers(x).ge_(int(rate * 2**16) - 2**15)
-    return _Masked.of(x, kept.to(x.dtype), 1 / (1 - rate))
+    return x * uniform_integers(x).ge_(_lowest_kept(rate)).to(x.dtype).div_(1 - rate)
+
+
+def joined(new: Tensor, old: Tensor, rate: float, unit: bool = False) -> Tensor:
+    """Dropout(LeakyReLU(new) | old), perhaps with rows of unit length."""
+    if rate and new.shape[:-1] == old.shape[:-1] == (len(new),) and (fused := compiled_for(new, old)):
+        draws = uniform_integers(new[:, :1].expand(-1, new.shape[1] + old.shape[1]))
+        return fused.Join.of(new, old, draws, _lowest_kept(rate), 1 / (1 - rate), unit)  # type: ignore[no-any-return]
+    rows = dropout(torch.cat([leaky_relu(new), old], 1), rate)
+    return normalise(rows) if unit else rows
 
 
 def dot_scorer(users: Tensor, bundles: Tensor) -> Scorer:

@@ -8,7 +8,8 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag, softplus
 
 from bundlebench.interfaces import Distinct, Pairs, Sets
-from bundlebench.nn.functional import Operation, normalise, take
+from bundlebench.nn.functional import normalise, take
+from bundlebench.nn.kernels.operation import Operation
 
 _BLOCK = 2**21
 _LOG2_E = math.log2(math.e)

@@ -10,8 +10,9 @@ from scipy.sparse import csr_array
 from torch import Tensor
 
 from bundlebench.interfaces import Array, Matrix, keep_entries, row_counts
-from bundlebench.nn.functional import Operation, take
-from bundlebench.nn.kernels import product
+from bundlebench.nn.functional import take
+from bundlebench.nn.kernels import ascending, compiled_for, product
+from bundlebench.nn.kernels.operation import Operation
 
 
 def inverse_power(degrees: Array, exponent: float) -> Array:
@@ -59,11 +60,15 @@ class Sparse:
         """A without a random share of its entries."""
         return Sparse(keep_entries(self.matrix, generator.random(self.matrix.nnz, np.float32) >= rate))
 
-    def at(self, rows: Tensor | None, x: Tensor) -> Tensor:
-        """(A @ x)[rows]. None is all rows. A GPU computes them all sooner than the CPU can slice."""
-        if rows is None or not x.is_cpu:
-            return take(self @ x, rows)
-        return Sparse(self.matrix[rows.numpy()]) @ x
+    def at(self, rows: Tensor | None, x: Tensor, columns: Tensor | None = None) -> Tensor:
+        """(A @ x)[rows], where x may hold only the `columns` that those rows need. None is all."""
+        fits = x.shape[:-1] == (self.shape[1] if columns is None else len(columns),)
+        if fits and (fused := compiled_for(x)) and all(map(ascending, (rows, columns), self.shape)):
+            return fused.Product.of(self, rows, columns, x)  # type: ignore[no-any-return]
+        if rows is None or not x.is_cpu:  # a GPU computes them all sooner than the CPU can slice
+            return take(_Product.of(self, x), rows)
+        part = self.matrix[rows.numpy()]
+        return _Product.of(Sparse(part if columns is None else part[:, columns.numpy()]), x)
 
     def reach(
         self, rows: Tensor | None, limit: float = np.inf
@@ -73,20 +78,15 @@ class Sparse:
         Gathering costs time too. So the columns are all, None, on a GPU and where the rows have more than
         `limit` entries for each column of A.
         """
-        if rows is None or not rows.is_cpu:
+        if rows is None or not rows.is_cpu or row_counts(self.matrix)[rows].sum() > limit * self.shape[1]:
             return partial(self.at, rows), None
-        part = self.matrix[rows.numpy()]
-        if part.nnz > limit * self.shape[1]:
-            return Sparse(part).__matmul__, None
         used = np.zeros(self.shape[1], bool)
-        used[part.indices] = True
-        columns = np.flatnonzero(used)
-        places = (np.cumsum(used, dtype=part.indices.dtype) - 1).take(part.indices)
-        narrow = csr_array((part.data, places, part.indptr), shape=(len(rows), len(columns)))
-        return Sparse(narrow).__matmul__, torch.from_numpy(columns)
+        used[self.matrix[rows.numpy()].indices] = True
+        columns = torch.from_numpy(np.flatnonzero(used))
+        return partial(self.at, rows, columns=columns), columns
 
     def __matmul__(self, x: Tensor) -> Tensor:
-        return _Product.of(self, x)
+        return self.at(None, x)
 
     def _parts(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         if (x.device, x.dtype) not in self._tensors:

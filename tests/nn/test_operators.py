@@ -105,7 +105,7 @@ def test_attention_over_sets_of_many_sizes(random, vectors, device):
     dense = random.random((300, 90)) < random.random((300, 1))
     dense[3] = 0
     queries, values = vectors(90, 4), vectors(90, 4)
-    attention = nn.SetAttention(nn.padded(csr_array(dense), device), 90)
+    attention = nn.SetAttention(nn.padded(csr_array(dense), device))
     plain = [
         ((queries[row] @ values[row].T).softmax(1) @ values[row]).sum(0) / max(row.sum(), 1) for row in dense
     ]

@@ -8,12 +8,40 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from importlib import import_module
 from types import ModuleType
+from typing import Any
 
+import torch
 from torch import Tensor
 
 from bundlebench.nn.kernels import with_torch
 
 _backend: ContextVar[ModuleType] = ContextVar("kernels", default=with_torch)
+
+
+LEAST_FUSED, WIDEST_FUSED = 2**16, 512
+"""A smaller table is not worth compiling for, and a wider row would compile slowly."""
+
+
+def compiled_for(*tables: Tensor) -> Any:
+    """The compiled kernels, if these tables are large, on a CPU, and being trained. Otherwise None."""
+    if (
+        torch.is_grad_enabled()
+        and _backend.get() is with_torch
+        and sum(each.numel() for each in tables) >= LEAST_FUSED
+        and any(each.requires_grad for each in tables)
+        and all(each.is_cpu and each.dtype == torch.float32 and each.dim() > 1 for each in tables)
+        and all(len(each) and 0 < each.shape[-1] <= WIDEST_FUSED for each in tables)
+    ):
+        return import_module(f"{__name__}.fused")  # numba is slow to import
+    return None
+
+
+def ascending(rows: Tensor | None, nodes: int) -> bool:
+    """Whether the compiled kernels can take these rows. They check no bounds, and need distinct rows."""
+    if rows is None:
+        return True
+    ids = rows.numpy()
+    return bool(ids.ndim == 1 and len(ids) and ids[0] >= 0 and ids[-1] < nodes and (ids[1:] > ids[:-1]).all())
 
 
 @contextmanager

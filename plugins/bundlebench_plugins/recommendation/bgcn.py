@@ -5,10 +5,9 @@ from typing import Any, NamedTuple
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
-from torch.nn.functional import leaky_relu
 
 from bundlebench.interfaces import Pairs, Range, View
-from bundlebench.nn import ALL, Bipartite, Rows, Sides, Sparse, Stage, dropout, normalise, take_sides
+from bundlebench.nn import ALL, Bipartite, Rows, Sides, Sparse, Stage, joined, normalise, take_sides
 from bundlebench_plugins.papers import cited
 from bundlebench_plugins.recommendation.parts.base import (
     DEMO,
@@ -46,18 +45,16 @@ class Convolution(nn.Module):
         super().__init__()
         self.first, self.second, self.rate = nn.Linear(width, width), nn.Linear(2 * width, width), rate
 
-    def joined(self, message: Tensor, own: Tensor) -> Tensor:
-        return dropout(torch.cat([leaky_relu(message, inplace=True), own], 1), self.rate, self.training)
-
     def forward(self, graph: Callable[[Sides, Rows], Sides], f0: Sides, rows: Rows) -> list[Vectors]:
         """For each side the three parts, which are cheaper to join after pooling."""
+        rate = self.rate * self.training
         left, right = (
-            self.joined(self.first(message), own) for message, own in zip(graph(f0, ALL), f0, strict=True)
+            joined(self.first(message), own, rate) for message, own in zip(graph(f0, ALL), f0, strict=True)
         )
         # W₂ comes before A, since it halves the width.
         messages = graph((left @ self.second.weight.T, right @ self.second.weight.T), rows)
         return [
-            (zeroth, normalise(first), normalise(self.joined(message + self.second.bias, first)))
+            (zeroth, normalise(first), joined(message + self.second.bias, first, rate, unit=True))
             for zeroth, first, message in zip(
                 take_sides(f0, rows), take_sides((left, right), rows), messages, strict=True
             )

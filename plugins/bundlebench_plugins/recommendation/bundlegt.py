@@ -13,7 +13,6 @@ from bundlebench.nn import (
     Sparse,
     TrainingOptions,
     bpr,
-    layer_sum,
     padded,
     pair_scores,
     take,
@@ -91,15 +90,14 @@ class BundleGT(GraphBackbone[Graphs]):
             Bipartite.symmetric(y),
             x.symmetric(),
             z.symmetric(),
-            SetAttention(padded(x.matrix, self.device, self.options.bundles_per_user), view.bundles),
-            SetAttention(padded(z.matrix, self.device, self.options.items_per_bundle), view.items),
+            SetAttention(padded(x.matrix, self.device, self.options.bundles_per_user)),
+            SetAttention(padded(z.matrix, self.device, self.options.items_per_bundle)),
         )
 
     def encode(self, graphs: Graphs, rows: Rows = ALL) -> tuple[Vectors, Vectors]:
         x, z, alpha = graphs.user_bundle, graphs.bundle_item, self.options.attention_share
-        users_cf, items_cf = (
-            layer_sum(layers) if self.options.normalised_feedback else sum(layers[1:], layers[0])
-            for layers in graphs.user_item.layers((self.users, self.items), FEEDBACK_LAYERS)
+        users_cf, items_cf = graphs.user_item.propagate(
+            (self.users, self.items), ALL, [1] * (1 + FEEDBACK_LAYERS), unit=self.options.normalised_feedback
         )
         state: tuple[Tensor, Tensor, Tensor] = self.users, self.bundles, self.items
         for over_items, over_bundles in zip(self.over_items, self.over_bundles, strict=True):

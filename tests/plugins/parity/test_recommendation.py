@@ -96,9 +96,11 @@ class Case:
         self.check_loss(model, model.loss(self.batch(negatives)))
 
 
-@pytest.fixture(params=["Z", "Z2"])
-def case(request, device):
-    return lambda name, **settings: Case(name, request.param, device, **settings)
+@pytest.fixture(params=[("Z", False), ("Z2", False), ("Z2", True)], ids=["Z", "Z2", "Z2, fused"])
+def case(request, device, fusing):
+    graph, fused = request.param
+    fusing(fused)
+    return lambda name, **settings: Case(name, graph, device, **settings)
 
 
 def build_crosscbr(case):

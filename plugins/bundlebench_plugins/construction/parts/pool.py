@@ -26,4 +26,4 @@ class Pool(nn.Module):
             rows = take(items, sets.members)
             items = (self_attention(rows, mixer, sets.real) @ rows).flatten(0, 1)
             sets = Sets(torch.arange(len(items), device=items.device).view_as(sets.members), sets.real)
-        return SetAttention(sets, len(items))(items @ mixer, items)
+        return SetAttention(sets)(items @ mixer, items)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from bundlebench.interfaces import Pairs
-from bundlebench.nn import info_nce, take
+from bundlebench.nn import Operation, info_nce, take
 from bundlebench_plugins.recommendation.parts.base import Vectors
 
 _BLOCK = 256
@@ -29,7 +29,7 @@ def self_contrast(users: Tensor, bundles: Tensor, batch: Pairs, temperature: flo
     )
 
 
-class _Uniformity(torch.autograd.Function):
+class _Uniformity(Operation):
     """The gradient is taken on the way, so that only a block of the upper triangle ever exists."""
 
     @staticmethod
@@ -60,4 +60,4 @@ def uniformity(x: Tensor, counts: Tensor) -> Tensor:
     """log mean_{j<k} exp(−2‖x_j − x_k‖²), for rows of length at most 1. Row j stands for `counts[j]` rows."""
     if len(x) == 1:
         return x.new_zeros(())
-    return _Uniformity.apply(x, counts.to(x))  # type: ignore[no-any-return, no-untyped-call]
+    return _Uniformity.of(x, counts.to(x))

@@ -8,7 +8,7 @@ import torch
 from pydantic import NonNegativeFloat, PositiveInt
 
 from bundlebench.interfaces import View
-from bundlebench.nn import Bipartite, Rows, Sides, Step, TrainingOptions, layer_sum
+from bundlebench.nn import Bipartite, Rows, Sides, Step, TrainingOptions
 from bundlebench_plugins.recommendation.parts.base import GraphBackbone, Graphs, relations
 from bundlebench_plugins.shared.option_types import DropRate
 
@@ -47,5 +47,4 @@ class DropsEdges(GraphBackbone[Graphs]):
 
     def propagate(self, graph: Bipartite, sides: Sides, rows: Rows) -> Sides:
         """F₀ + Σ n(A^l F₀)."""
-        left, right = graph.layers(sides, self.options.layers, rows)
-        return layer_sum(left), layer_sum(right)
+        return graph.propagate(sides, rows, [1] * (1 + self.options.layers))

@@ -1,14 +1,12 @@
 """The noisy views that MultiCBR and DCBR share."""
 
-from functools import partial
 from typing import NamedTuple
 
-import torch
 from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
 from bundlebench.interfaces import View
-from bundlebench.nn import Bipartite, Rows, Sides, Sparse, TrainingOptions, layer_sum, uniform_integers
+from bundlebench.nn import Bipartite, Rows, Sides, Sparse, TrainingOptions, noised
 from bundlebench_plugins.recommendation.parts.base import GraphBackbone, relations
 
 Three = tuple[NonNegativeFloat, NonNegativeFloat, NonNegativeFloat]
@@ -44,19 +42,11 @@ class ThreeViews(GraphBackbone[Graphs]):
         )
 
     def noised(self, vectors: Tensor, size: float) -> Tensor:
-        """F + ε sign(F) ⊙ n(R), with R uniform on [0, 1)."""
-        if not self.training or size == 0:
-            return vectors
-        with torch.no_grad():
-            noise = uniform_integers(vectors).float().copysign_(vectors)
-            # A node without edges has a zero vector, whose sign is 0.
-            scale = size * vectors[:, :1].sign().abs() / torch.linalg.vector_norm(noise, dim=1, keepdim=True)
-        return vectors.addcmul_(noise, scale)
+        return noised(vectors, size * self.training)
 
     def propagate(self, graph: Bipartite, sides: Sides, rows: Rows, weights: Three, noise: float) -> Sides:
         """w₀F₀ + w₁n(F₁) + w₂n(F₂), where F_l is A F_{l−1} with noise."""
-        left, right = graph.layers(sides, 2 if weights[2] else 1, rows, partial(self.noised, size=noise))
-        return layer_sum(left, weights), layer_sum(right, weights)
+        return graph.propagate(sides, rows, weights if weights[2] else weights[:2], noise * self.training)
 
     def user_bundle_view(self, graphs: Graphs, rows: Rows) -> Sides:
         weights, noise = self.options.user_bundle_layers, self.options.noise[0]

@@ -1,0 +1,10 @@
+"""Chains of operators as single passes over memory, compiled by numba for training on a CPU.
+
+Each has a plain torch formula beside its caller in `bundlebench.nn`, which runs everywhere else.
+"""
+
+from bundlebench.nn.kernels.fused.attention import Attend
+from bundlebench.nn.kernels.fused.graphs import Hop, Product, Propagate
+from bundlebench.nn.kernels.fused.rowwise import Join, Normalise
+
+__all__ = ["Attend", "Hop", "Join", "Normalise", "Product", "Propagate"]

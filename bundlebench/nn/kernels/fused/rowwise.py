@@ -1,0 +1,111 @@
+"""Normalising, and activation with dropout and normalising."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numba import prange
+from torch import Tensor
+
+from bundlebench.nn.kernels.fused.compiling import inlined, kernel, share
+from bundlebench.nn.kernels.fused.simd import above, get, maximum, put, total
+from bundlebench.nn.kernels.operation import Operation
+
+LEAK = np.float32(0.01)
+
+
+@inlined
+def inverse_length(squares):
+    """A zero row stays zero, and passes no gradient on."""
+    return np.float32(1) / max(np.sqrt(squares), np.float32(1e-12)) if squares != 0 else np.float32(0)
+
+
+@inlined
+def through_normalising(row, gradient, length):
+    inverse = inverse_length(total(row * row))
+    return (gradient - row * (total(gradient * row) * inverse * inverse)) * (inverse * length)
+
+
+@kernel
+def _normalise(threads, x, length, plus, out):
+    for thread in prange(threads):
+        for n in share(len(x), thread, threads):
+            row = get(x, n)
+            row = row * (length * inverse_length(total(row * row)))
+            put(out, n, row + get(plus, n) if len(plus) else row)
+
+
+@kernel
+def _normalise_back(threads, x, length, gradient, out):
+    for thread in prange(threads):
+        for n in share(len(x), thread, threads):
+            put(out, n, through_normalising(get(x, n), get(gradient, n), length))
+
+
+class Normalise(Operation):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, length: float, plus: Tensor | None) -> Tensor:
+        rows, out = x.reshape(-1, x.shape[-1]).contiguous(), x.new_empty(x.shape)
+        added = rows[:0] if plus is None else plus.reshape(rows.shape).contiguous()
+        _normalise(rows, float(length), added, out.view_as(rows))
+        ctx.length = float(length)
+        ctx.save_for_backward(rows)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, Tensor | None]:
+        (rows,), out = ctx.saved_tensors, gradient.new_empty(gradient.shape)
+        _normalise_back(rows, ctx.length, gradient.reshape(rows.shape).contiguous(), out.view_as(rows))
+        return out, None, gradient if ctx.needs_input_grad[2] else None
+
+
+@kernel
+def _join(threads, new, old, new_draws, old_draws, lowest, scale, unit, out_new, out_old, inverses):
+    for thread in prange(threads):
+        for n in share(len(new), thread, threads):
+            message = get(new, n)
+            first = maximum(message, message * LEAK) * above(get(new_draws, n), lowest)
+            second = get(old, n) * above(get(old_draws, n), lowest)
+            inverses[n] = inverse_length((total(first * first) + total(second * second)) * scale * scale)
+            factor = scale * inverses[n] if unit else scale
+            put(out_new, n, first * factor)
+            put(out_old, n, second * factor)
+
+
+@kernel
+def _join_back(threads, out_new, out_old, old_draws, lowest, scale, unit, inverses, g_new, g_old, new, old):
+    for thread in prange(threads):
+        for n in share(len(new), thread, threads):
+            first, to_first, to_second = get(out_new, n), get(g_new, n), get(g_old, n)
+            factor = scale * inverses[n] if unit else scale
+            if unit:
+                along = total(to_first * first) + total(to_second * get(out_old, n))
+                to_first, to_second = to_first - first * along, to_second - get(out_old, n) * along
+            # A dropped entry is exactly 0, so the output's sign gives both the mask and the slope.
+            put(new, n, to_first * (above(first, 0) + above(0, first) * LEAK) * factor)
+            put(old, n, to_second * above(get(old_draws, n), lowest) * factor)
+
+
+class Join(Operation):
+    @staticmethod
+    def forward(
+        ctx: Any, new: Tensor, old: Tensor, draws: Tensor, lowest: int, scale: float, unit: bool
+    ) -> Tensor:
+        out, inverses, widths = (
+            new.new_empty(draws.shape),
+            new.new_empty(len(new)),
+            [new.shape[1], old.shape[1]],
+        )
+        ctx.settings, ctx.widths = (lowest - 0.5, scale, unit), widths
+        parts = new.contiguous(), old.contiguous(), *draws.split(widths, 1)
+        _join(*parts, *ctx.settings, *out.split(widths, 1), inverses)
+        ctx.save_for_backward(out, parts[3], inverses)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        out, draws, inverses = ctx.saved_tensors
+        new, old = (torch.empty(len(out), width) for width in ctx.widths)
+        gradients = gradient.contiguous().split(ctx.widths, 1)
+        _join_back(*out.split(ctx.widths, 1), draws, *ctx.settings, inverses, *gradients, new, old)
+        return new, old, None, None, None, None

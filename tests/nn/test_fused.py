@@ -1,0 +1,144 @@
+"""Each compiled kernel against its torch formula, in values and gradients."""
+
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+import torch
+from scipy.sparse import csr_array
+from torch.testing import assert_close
+
+from bundlebench import nn
+
+WIDTH, LEFT, RIGHT = 8, 37, 53
+
+
+def relation(seed=0, density=0.2):
+    """Some rows and columns are empty, and one row is full."""
+    generator = np.random.default_rng(seed)
+    joined = generator.random((LEFT, RIGHT)) < density
+    joined[3], joined[[0, 9, LEFT - 1]], joined[:, [0, 20, RIGHT - 1]] = True, False, False
+    return nn.Sparse(csr_array(joined.astype(np.float32)))
+
+
+def tables(*shapes):
+    torch.manual_seed(0)
+    return [torch.randn(shape, requires_grad=True) for shape in shapes]
+
+
+def some(count):
+    return torch.arange(0, count, 3)
+
+
+@contextmanager
+def threads(count):
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    yield
+    torch.set_num_threads(before)
+
+
+def outcome(function, inputs):
+    torch.manual_seed(1)
+    outputs = function(*inputs)
+    outputs = [outputs] if torch.is_tensor(outputs) else list(outputs)
+    upstream = [torch.arange(each.numel()).sin().view_as(each) for each in outputs]
+    return outputs, torch.autograd.grad(outputs, inputs, upstream)
+
+
+@pytest.fixture
+def agree(fusing):
+    def check(kernel, function, inputs):
+        fusing(False)
+        expected = outcome(function, inputs)
+        fusing(True)
+        for count in (1, 3):
+            with threads(count):
+                found, again = outcome(function, inputs), outcome(function, inputs)
+            assert found[0][0].grad_fn.name().startswith(kernel)
+            assert_close(found, expected, rtol=1e-4, atol=1e-5)
+            assert_close(again, found, rtol=0, atol=0)
+
+    return check
+
+
+@pytest.mark.parametrize("shape", [(LEFT, WIDTH), (4, 5, WIDTH), (LEFT, 5)])
+def test_normalising(agree, shape):
+    x, plus = tables(shape, shape)
+    x.data[2] = 0
+    agree("Normalise", nn.normalise, [x])
+    agree("Normalise", lambda x, plus: nn.normalise(x, 0.3, plus), [x, plus])
+
+
+@pytest.mark.parametrize("unit", [False, True])
+@pytest.mark.parametrize("rate", [0.3, 0.95])
+def test_activation_with_dropout(agree, rate, unit):
+    agree("Join", lambda *parts: nn.joined(*parts, rate, unit), tables((LEFT, WIDTH), (LEFT, 2 * WIDTH)))
+
+
+@pytest.mark.parametrize("width", [WIDTH, 128])
+def test_a_sparse_product(agree, width):
+    matrix = relation().row_mean()
+    agree("Product", matrix.__matmul__, tables((RIGHT, width)))
+    agree("Product", lambda x: matrix.at(some(LEFT), x), tables((RIGHT, width)))
+    mean, reached = matrix.reach(torch.tensor([0, 1, 5]))
+    agree("Product", mean, tables((len(reached), width)))
+
+
+GRAPHS = {
+    "plain": lambda: nn.Bipartite.symmetric(relation()),
+    "with loops": lambda: nn.Bipartite.with_loops(relation()),
+    "thinned": lambda: nn.Bipartite.thinned(relation(), 0.4, np.random.default_rng(0)),
+    "without edges": lambda: nn.Bipartite.thinned(relation(), 1, np.random.default_rng(0)),
+}
+ROWS = [nn.ALL, (some(LEFT), some(RIGHT)), (None, some(RIGHT))]
+
+
+@pytest.mark.parametrize("rows", ROWS)
+@pytest.mark.parametrize("kind", GRAPHS)
+def test_a_hop(agree, kind, rows):
+    graph = GRAPHS[kind]()
+    agree("Hop", lambda *sides: graph(sides, rows), tables((LEFT, WIDTH), (RIGHT, WIDTH)))
+
+
+@pytest.mark.parametrize("rows", ROWS)
+@pytest.mark.parametrize("kind", GRAPHS)
+@pytest.mark.parametrize(
+    ("weights", "noise", "unit"),
+    [([1, 1], 0, True), ([0.6, 0.1, 0.3], 0.2, True), ([0, 1, 0, 2], 0, True), ([1, 0.5, 2], 0.1, False)],
+)
+def test_a_sum_of_layers(agree, kind, rows, weights, noise, unit):
+    graph, sides = GRAPHS[kind](), tables((LEFT, WIDTH), (RIGHT, WIDTH))
+    agree("Propagate", lambda *sides: graph.propagate(sides, rows, weights, noise, unit), sides)
+
+
+@pytest.mark.parametrize("spread", [1, 30])
+@pytest.mark.parametrize("density", [0.05, 0.3, 0.7])
+def test_attention_within_sets(agree, density, spread):
+    attention = nn.SetAttention(nn.padded(relation(density=density).matrix, "cpu"))
+    agree("Attend", lambda q, v: attention(q * spread, v), tables((RIGHT, WIDTH), (RIGHT, WIDTH)))
+
+
+@pytest.mark.parametrize("rows", [[4, 4, 7], [7, 2], [-1, 3], []])
+def test_rows_that_a_kernel_cannot_take_get_the_formula(fusing, rows):
+    fusing(True)
+    matrix, rows, (x,) = relation(), torch.tensor(rows, dtype=torch.int64), tables((RIGHT, WIDTH))
+    dense = torch.tensor(matrix.matrix.toarray())
+    assert_close(outcome(lambda x: matrix.at(rows, x), [x]), outcome(lambda x: dense[rows] @ x, [x]))
+
+
+def test_tables_of_the_wrong_size_raise_rather_than_read_past_their_end(fusing):
+    fusing(True)
+    matrix, (left, right, short) = relation(), tables((LEFT, WIDTH), (RIGHT, WIDTH), (5, WIDTH))
+    graph = nn.Bipartite.symmetric(matrix)
+    for call in (
+        lambda: matrix @ short,
+        lambda: matrix.at(torch.tensor([LEFT]), right),
+        lambda: graph((left, short)),
+        lambda: graph.propagate((left, right), (None, torch.tensor([RIGHT])), [1, 1]),
+        lambda: nn.SetAttention(nn.padded(matrix.matrix, "cpu"))(short, short),
+        lambda: nn.joined(left, short, 0.5),
+        lambda: nn.normalise(left, 1, short),
+    ):
+        with pytest.raises((IndexError, RuntimeError)):
+            call()
