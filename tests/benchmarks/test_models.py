@@ -108,11 +108,11 @@ def test_fit(benchmark, size, method):
 
 @pytest.mark.parametrize(("size", "method"), CASES)
 def test_test_pass(benchmark, size, method):
-    split, method, tally = split_of(size), recipe_of(size, method), QueryScores()
+    split, recipe, tally = split_of(size), recipe_of(size, method), QueryScores()
     model = (
-        Model(method, split.train, {}, DEVICE)
+        Model(recipe, split.train, {}, DEVICE)
         if is_neural(method)
-        else train_model(method, split.train, split.valid[:64], FitEnvironment(str(DEVICE)))[0]
+        else train_model(recipe, split.train, split.valid[:64], FitEnvironment(str(DEVICE)))[0]
     )
     metrics = [metric() for metric in registry.plugins("metric").values() if split.train.task in metric.tasks]
     benchmark.pedantic(
