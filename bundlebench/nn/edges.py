@@ -10,11 +10,12 @@ from torch import Tensor
 from torch.nn.functional import leaky_relu_
 
 from bundlebench.interfaces import Matrix
-from bundlebench.nn.kernels import edge_dots, edge_softmax, product
+from bundlebench.nn.functional import take
+from bundlebench.nn.kernels import compiled_for, edge_dots, edge_softmax, product
 from bundlebench.nn.kernels.operation import Operation
 
 _BLOCK = 2**14
-"""The vectors of so many edges stay in the CPU's cache from one pass over them to the next."""
+"""The vectors of so many edges stay in the CPU's cache from one operator to the next."""
 
 
 class Edges:
@@ -45,13 +46,6 @@ class Edges:
     def rows(self) -> Tensor:
         return torch.repeat_interleave(self.starts.diff())
 
-    @cached_property
-    def blocks(self) -> list["_Block"]:
-        """The edges in runs. Their ends are numbered as the rows and then the columns."""
-        ends = torch.stack([self.rows.int(), self.columns.int() + self.shape[0]], 1)
-        step = _BLOCK if ends.is_cpu else 256 * _BLOCK
-        return [_Block(ends, slice(start, start + step)) for start in range(0, len(ends), step)]
-
     def degrees(self, weights: Tensor) -> tuple[Tensor, Tensor]:
         """The weights' sum in each row, and in each column."""
         by_row, by_column = (weights.new_zeros(size) for size in self.shape)
@@ -72,31 +66,21 @@ class Edges:
 
     def additive_scores(self, left: Tensor, right: Tensor, direction: Tensor, slope: float) -> Tensor:
         """direction · LeakyReLU(left[row] + right[column]) on each edge, as in GATv2."""
-        return _AdditiveScores.of(self, torch.cat([left, right]), direction, slope)
+        fit = [left.shape, right.shape] == [(nodes, *direction.shape) for nodes in self.shape]
+        if fit and (fused := compiled_for(left, right, direction[None])):
+            return fused.AdditiveScores.of(self, left, right, direction, slope)  # type: ignore[no-any-return]
+        step = _BLOCK if left.is_cpu else 256 * _BLOCK
+        blocks = zip(self.rows.split(step), self.columns.long().split(step), strict=True)
+        return torch.cat(
+            [
+                leaky_relu_(take(left, rows) + take(right, columns), slope) @ direction
+                for rows, columns in blocks
+            ]
+        )
 
     def softmax(self, scores: Tensor) -> Tensor:
         """The softmax of the scores over each row's edges."""
         return _Softmax.of(self, scores)
-
-
-class _Block:
-    """A run of edges as the matrix from each edge to its two ends, and as the transpose."""
-
-    def __init__(self, all_ends: Tensor, edges: slice) -> None:
-        self.edges, ends = edges, all_ends[edges]
-        self.nodes, places = ends.long().unique(return_inverse=True)
-        self._to_ends = Edges.of_lists(ends, int(self.nodes[-1]) + 1)
-        self._to_edges = Edges.of_lists(places, len(self.nodes)).transposed[0]
-        self._ones = torch.ones(ends.numel(), device=ends.device)
-
-    def at_edges(self, x: Tensor) -> Tensor:
-        """For each edge, the sum of x at its ends."""
-        return product(self._to_ends.starts, self._to_ends.columns, self._ones.to(x), x)
-
-    def at_nodes(self, weights: Tensor, x: Tensor) -> Tensor:
-        """For each of `nodes`, Σ weight · x over its edges."""
-        starts, edges = self._to_edges.starts, self._to_edges.columns
-        return product(starts, edges, weights.index_select(0, edges), x)
 
 
 class _Sum(Operation):
@@ -125,31 +109,6 @@ class _Dots(Operation):
         left, right = ctx.saved_tensors
         to_left = ctx.edges.sum(gradient, right) if ctx.needs_input_grad[1] else None
         return None, to_left, ctx.edges.sum_back(gradient, left) if ctx.needs_input_grad[2] else None
-
-
-class _AdditiveScores(Operation):
-    """No vector is kept for each edge: the backward pass forms them again, which is quicker than memory."""
-
-    @staticmethod
-    def forward(ctx: Any, edges: Edges, x: Tensor, direction: Tensor, slope: float) -> Tensor:
-        ctx.edges, ctx.slope = edges, slope
-        ctx.save_for_backward(x, direction)
-        scores = x.new_empty(len(edges.columns))
-        for block in edges.blocks:
-            torch.mv(leaky_relu_(block.at_edges(x.detach()), slope), direction, out=scores[block.edges])
-        return scores
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[None, Tensor, Tensor, None]:
-        x, direction = ctx.saved_tensors
-        where_positive = torch.zeros_like(x)
-        for block in ctx.edges.blocks:
-            positive = block.at_edges(x.detach()).gt_(0)
-            where_positive.index_add_(0, block.nodes, block.at_nodes(gradient[block.edges], positive))
-        # For each node, Σ gradient · LeakyReLU′ over its edges.
-        slopes = where_positive.lerp_(torch.cat(ctx.edges.degrees(gradient))[:, None], ctx.slope)
-        # LeakyReLU(x) = x · LeakyReLU′(x), so the same sums give the direction's gradient.
-        return None, slopes * direction, (slopes * x).sum(0), None
 
 
 class _Softmax(Operation):

@@ -58,7 +58,8 @@ def places(ids: Tensor | None, wanted: Tensor) -> Tensor:
 
 def normalise(x: Tensor, length: float = 1, plus: Tensor | None = None) -> Tensor:
     """length · n(x), along the last axis. Adding `plus` here saves a pass."""
-    if (plus is None or (plus.shape, plus.dtype) == (x.shape, x.dtype)) and (fused := compiled_for(x)):
+    fits = plus is None or (plus.shape, plus.dtype) == (x.shape, x.dtype)
+    if fits and (fused := compiled_for(x, strips=True)):
         return fused.Normalise.of(x, length, plus)  # type: ignore[no-any-return]
     norms = torch.linalg.vector_norm(x, dim=-1, keepdim=True)
     # A zero row stays zero, and passes no gradient on.

@@ -1,6 +1,5 @@
 """Losses that models share."""
 
-import math
 from typing import Any
 
 import torch
@@ -9,10 +8,8 @@ from torch.nn.functional import embedding_bag, softplus
 
 from bundlebench.interfaces import Distinct, Pairs, Sets
 from bundlebench.nn.functional import normalise, take
+from bundlebench.nn.kernels import compiled_for
 from bundlebench.nn.kernels.operation import Operation
-
-_BLOCK = 2**21
-_LOG2_E = math.log2(math.e)
 
 
 class _PairScores(Operation):
@@ -55,56 +52,25 @@ def bpr(scores: Tensor) -> Tensor:
     return softplus(scores[:, 1:] - scores[:, :1]).mean()
 
 
-class _CrossEntropy(Operation):
-    """The gradients are taken on the way, so that only a block of the scores ever exists."""
-
-    @staticmethod
-    def forward(ctx: Any, a: Tensor, b: Tensor, counts: Tensor | None, paired: bool, bounded: bool) -> Tensor:
-        copies = b.new_ones(len(b)) if counts is None else counts.to(b)
-        weights = a.new_full((len(a), 1), 1 / len(a)) if counts is None else copies[:, None] / copies.sum()
-        copied = b if counts is None else b * copies[:, None]
-        terms, to_a, to_b = torch.zeros_like(weights), torch.empty_like(a), torch.zeros_like(b)
-        step = max(64, (_BLOCK if a.is_cpu else 32 * _BLOCK) // len(b))
-        for start in range(0, len(a), step):
-            rows = slice(start, start + step)
-            scores = (a[rows] * _LOG2_E) @ b.T
-            if paired:
-                terms[rows] -= scores.diagonal(start)[:, None] / _LOG2_E
-            if not bounded:
-                highest = scores.amax(1, keepdim=True)
-                scores.sub_(highest).clamp_min_(-80)  # the floor avoids slow denormal numbers
-                terms[rows] += highest / _LOG2_E
-            shares = scores.exp2_()
-            sums = (shares @ copies)[:, None]
-            terms[rows] += sums.log()
-            scale = weights[rows] / sums
-            torch.mm(shares, copied, out=to_a[rows]).mul_(scale)
-            to_b.addmm_(shares.T, a[rows] * scale)
-        if counts is not None:
-            to_b *= copies[:, None]
-        if paired:
-            to_a.addcmul_(weights, b, value=-1)
-            to_b.addcmul_(weights, a, value=-1)
-        ctx.save_for_backward(to_a, to_b)
-        return (weights * terms).sum()
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None, None, None]:
-        to_a, to_b = ctx.saved_tensors
-        return gradient * to_a, gradient * to_b, None, None, None
-
-
-def log_partition(a: Tensor, b: Tensor) -> Tensor:
-    """mean_j log Σ_k exp(a_j·b_k)."""
-    return _CrossEntropy.of(a, b, None, False, False)
+def log_partition(a: Tensor, b: Tensor, counts: Tensor | None = None) -> Tensor:
+    """mean_j log Σ_k exp(a_j·b_k). With `counts`, row j of both stands for that many rows."""
+    weights = a.new_full((len(a),), 1 / len(a)) if counts is None else counts.to(a) / counts.sum()
+    offsets = b.new_zeros(len(b)) if counts is None else counts.to(b).log()
+    fit = (a.shape, b.shape) == ((len(weights), a.shape[-1]), (len(offsets), a.shape[-1]))
+    # For wider vectors, the matrix products are nearly all the work.
+    if fit and a.shape[-1] <= 128 and (fused := compiled_for(a, b)):
+        return fused.Partition.of(a, b, weights, offsets)  # type: ignore[no-any-return]
+    return weights @ torch.addmm(offsets, a, b.T).logsumexp(1)
 
 
 def info_nce(a: Tensor, b: Tensor, temperature: float, counts: Tensor | None = None) -> Tensor:
     """−mean_j log softmax_k(cos(a_j, b_k)/τ) at k = j. With `counts`, row j stands for that many rows."""
     unit_a = normalise(a, temperature**-0.5)
     unit_b = unit_a if b is a else normalise(b, temperature**-0.5)
-    # Cosines are bounded, so at ordinary temperatures no time need go to preventing an overflow.
-    return _CrossEntropy.of(unit_a, unit_b, counts, True, 1 / temperature <= 30)
+    own = torch.linalg.vecdot(unit_a, unit_b)
+    return log_partition(unit_a, unit_b, counts) - (
+        own.mean() if counts is None else own @ counts.to(own) / counts.sum()
+    )
 
 
 def reconstruction(queries: Tensor, candidates: Tensor, targets: Sets) -> Tensor:

@@ -63,7 +63,11 @@ class Sparse:
     def at(self, rows: Tensor | None, x: Tensor, columns: Tensor | None = None) -> Tensor:
         """(A @ x)[rows], where x may hold only the `columns` that those rows need. None is all."""
         fits = x.shape[:-1] == (self.shape[1] if columns is None else len(columns),)
-        if fits and (fused := compiled_for(x)) and all(map(ascending, (rows, columns), self.shape)):
+        if (
+            fits
+            and (fused := compiled_for(x, strips=True))
+            and all(map(ascending, (rows, columns), self.shape))
+        ):
             return fused.Product.of(self, rows, columns, x)  # type: ignore[no-any-return]
         if rows is None or not x.is_cpu:  # a GPU computes them all sooner than the CPU can slice
             return take(_Product.of(self, x), rows)

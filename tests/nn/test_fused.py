@@ -62,7 +62,7 @@ def agree(fusing):
     return check
 
 
-@pytest.mark.parametrize("shape", [(LEFT, WIDTH), (4, 5, WIDTH), (LEFT, 5)])
+@pytest.mark.parametrize("shape", [(LEFT, WIDTH), (4, 5, WIDTH), (LEFT, 192)])
 def test_normalising(agree, shape):
     x, plus = tables(shape, shape)
     x.data[2] = 0
@@ -119,6 +119,44 @@ def test_attention_within_sets(agree, density, spread):
     agree("Attend", lambda q, v: attention(q * spread, v), tables((RIGHT, WIDTH), (RIGHT, WIDTH)))
 
 
+@pytest.mark.parametrize("spread", [0.3, 10])
+@pytest.mark.parametrize(("queries", "count", "width"), [(1, 1, WIDTH), (150, 75, WIDTH), (64, 32, 128)])
+def test_the_softmax_over_a_catalogue(agree, queries, count, width, spread):
+    inputs = tables((queries, width), (count, width))
+    agree("Partition", lambda a, b: nn.log_partition(a * spread, b), inputs)
+
+
+def test_a_softmax_over_repeated_rows(agree):
+    counts = torch.arange(70) % 4 + 1
+    agree("Partition", lambda a, b: nn.log_partition(a, b, counts), tables((70, WIDTH), (70, WIDTH)))
+    agree("Partition", lambda a: nn.log_partition(a, a, counts), tables((70, WIDTH)))
+
+
+@pytest.mark.parametrize("density", [0, 0.3])
+def test_scores_on_edges(agree, density):
+    edges, inputs = (
+        nn.Edges.of(relation(density=density).matrix, "cpu"),
+        tables((LEFT, WIDTH), (RIGHT, WIDTH), WIDTH),
+    )
+    agree("AdditiveScores", lambda *parts: edges.additive_scores(*parts, 0.2), inputs)
+
+
+@pytest.mark.parametrize("bad", [torch.nan, torch.inf])
+def test_no_kernel_hides_a_number_that_is_not_finite(fusing, bad):
+    fusing(True)
+    matrix, (left, right, direction) = relation(), tables((LEFT, WIDTH), (RIGHT, WIDTH), WIDTH)
+    right.data[5, 2] = bad
+    for result in (
+        nn.normalise(right),
+        nn.joined(right, right, 0.01, unit=True),
+        nn.Bipartite.symmetric(matrix).propagate((left, right), nn.ALL, [1, 1], 0.1)[0],
+        nn.SetAttention(nn.padded(matrix.matrix, "cpu"))(right, right),
+        nn.log_partition(left, right),
+        nn.Edges.of(matrix.matrix, "cpu").additive_scores(left, right, direction, 0.2),
+    ):
+        assert not result.isfinite().all()
+
+
 @pytest.mark.parametrize("rows", [[4, 4, 7], [7, 2], [-1, 3], []])
 def test_rows_that_a_kernel_cannot_take_get_the_formula(fusing, rows):
     fusing(True)
@@ -137,6 +175,7 @@ def test_tables_of_the_wrong_size_raise_rather_than_read_past_their_end(fusing):
         lambda: graph((left, short)),
         lambda: graph.propagate((left, right), (None, torch.tensor([RIGHT])), [1, 1]),
         lambda: nn.SetAttention(nn.padded(matrix.matrix, "cpu"))(short, short),
+        lambda: nn.log_partition(left, right, torch.ones(LEFT)),
         lambda: nn.joined(left, short, 0.5),
         lambda: nn.normalise(left, 1, short),
     ):

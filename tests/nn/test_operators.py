@@ -9,7 +9,6 @@ from torch.testing import assert_close
 
 from bundlebench import nn
 from bundlebench.interfaces import Pairs
-from bundlebench.nn import losses
 from bundlebench.nn.kernels import with_torch
 from bundlebench.testing import toy_split
 
@@ -148,8 +147,7 @@ def test_pair_scores(random, vectors, device):
 
 
 @pytest.mark.parametrize("temperature", [0.25, 0.01])
-def test_info_nce_with_repeats_merged_and_in_blocks(random, vectors, device, monkeypatch, temperature):
-    monkeypatch.setattr(losses, "_BLOCK", 1)
+def test_info_nce_with_repeats_merged(random, vectors, device, temperature):
     a, b, counts = vectors(150, 4), vectors(150, 4), torch.randint(1, 4, (150,), device=device)
     for other in (b, a):
         left, right = (F.normalize(x).repeat_interleave(counts, 0) for x in (a, other))

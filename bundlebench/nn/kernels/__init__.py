@@ -18,19 +18,27 @@ from bundlebench.nn.kernels import with_torch
 _backend: ContextVar[ModuleType] = ContextVar("kernels", default=with_torch)
 
 
-LEAST_FUSED, WIDEST_FUSED = 2**16, 512
-"""A smaller table is not worth compiling for, and a wider row would compile slowly."""
+LEAST_FUSED = 2**16
+"""A smaller table is not worth compiling for."""
+FUSED_WIDTHS = 8, 16, 32, 64, 128, 256
+"""Rows of other widths fit the vector registers so badly that the formulas are quicker."""
 
 
-def compiled_for(*tables: Tensor) -> Any:
-    """The compiled kernels, if these tables are large, on a CPU, and being trained. Otherwise None."""
+def compiled_for(*tables: Tensor, strips: bool = False) -> Any:
+    """The compiled kernels, if these tables are large, on a CPU, and being trained. Otherwise None.
+
+    A kernel that takes its rows in `strips` can take any multiple of 64 as their width.
+    """
     if (
         torch.is_grad_enabled()
         and _backend.get() is with_torch
         and sum(each.numel() for each in tables) >= LEAST_FUSED
         and any(each.requires_grad for each in tables)
         and all(each.is_cpu and each.dtype == torch.float32 and each.dim() > 1 for each in tables)
-        and all(len(each) and 0 < each.shape[-1] <= WIDEST_FUSED for each in tables)
+        and all(
+            each.numel() and (each.shape[-1] in FUSED_WIDTHS or (strips and each.shape[-1] % 64 == 0))
+            for each in tables
+        )
     ):
         return import_module(f"{__name__}.fused")  # numba is slow to import
     return None

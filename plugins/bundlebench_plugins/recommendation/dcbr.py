@@ -1,13 +1,27 @@
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
-from torch.nn.functional import mse_loss
+from torch.nn.functional import mse_loss, pad
 
 from bundlebench.interfaces import Pairs, Range, View, binary_matrix, row_counts
-from bundlebench.nn import ALL, Bipartite, Rows, Sparse, Step, adam, bpr, dropout, info_nce, pair_scores, take
+from bundlebench.nn import (
+    ALL,
+    Bipartite,
+    Operation,
+    Rows,
+    Sparse,
+    Step,
+    adam,
+    bpr,
+    dropout,
+    info_nce,
+    pair_scores,
+    take,
+)
 from bundlebench_plugins.papers import cited
 from bundlebench_plugins.recommendation.parts.base import DEMO, SPACE, Vectors
 from bundlebench_plugins.recommendation.parts.three_views import Graphs, Three, ThreeViewOptions, ThreeViews
@@ -38,6 +52,28 @@ class DCBROptions(ThreeViewOptions):
     denoiser_width: PositiveInt = 1000
     alignment: NonNegativeFloat = 1e3
     """λ₀: ties the denoised interactions to the embeddings."""
+
+
+def _gram(x: Tensor) -> Tensor:
+    """XᵀX. It is symmetric, so a quarter of it is copied."""
+    half = x.shape[1] // 2
+    top, corner = x[:, :half].T @ x, x[:, half:].T @ x[:, half:]
+    return torch.cat([top, torch.cat([top[:, half:].T, corner], 1)])
+
+
+class _Squares(Operation):
+    """‖H Wᵀ‖² = ⟨HᵀH, WᵀW⟩."""
+
+    @staticmethod
+    def forward(ctx: Any, h: Tensor, w: Tensor) -> Tensor:
+        of_h, of_w = _gram(h), _gram(w)
+        ctx.save_for_backward(h, w, of_h, of_w)
+        return (of_h * of_w).sum()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        h, w, of_h, of_w = ctx.saved_tensors
+        return h @ (2 * gradient * of_w), w @ (2 * gradient * of_h)
 
 
 @cited
@@ -76,15 +112,25 @@ class DCBR(ThreeViews):
             self.graphs = self.graphs._replace(user_bundle=Bipartite.with_loops(Sparse(rebuilt)))
 
     def denoiser_loss(self, users: Tensor) -> Tensor:
-        clean = torch.tensor(self.interactions[users.numpy()].toarray(), device=self.device)
+        bought = self.interactions[users.numpy()]
+        clean = torch.as_tensor(bought.toarray(), device=self.device)
         step = torch.randint(self.options.steps, users.shape, device=self.device)
         noised = self.schedule.noised(clean, step, torch.randn_like(clean))
-        guess = self.denoiser(dropout(noised, 0.5, self.training), step)
-        rebuilding = take(self.step_weights.to(self.device), step) * mse_loss(
-            guess, clean, reduction="none"
-        ).mean(1)
-        aligning = mse_loss(guess.T @ take(self.users.detach(), users.to(self.device)), self.bundles.detach())
-        return rebuilding.mean() + self.options.alignment * aligning
+        # The guess, H Wᵀ, is much wider than H and is never formed. A column of ones carries the bias.
+        hidden, (outward,) = (
+            self.denoiser.first_hidden(dropout(noised, 0.5, self.training), step),
+            self.denoiser.rest,
+        )
+        h, w = pad(hidden, (0, 1), value=1), torch.cat([outward.weight, outward.bias[:, None]], 1)  # type: ignore[list-item, index]
+        weights = take(self.step_weights.to(self.device), step) / clean.numel()
+        # ‖guess − x‖² = ‖guess‖² − 2 guess·x + ‖x‖², where x is sparse and binary.
+        rebuilding = _Squares.of(h * weights.sqrt()[:, None], w) + weights @ (
+            clean.sum(1) - 2 * torch.linalg.vecdot(h, Sparse(bought) @ w)
+        )
+        aligning = mse_loss(
+            w @ (h.T @ take(self.users.detach(), users.to(self.device))), self.bundles.detach()
+        )
+        return rebuilding + self.options.alignment * aligning
 
     @torch.no_grad()
     def favourites(self) -> Tensor:

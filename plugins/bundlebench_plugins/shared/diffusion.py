@@ -54,9 +54,13 @@ class Denoiser(nn.Module):
         for_x, for_time = self.first.weight.split([self.width, self.time.out_features], 1)
         return for_x.T, torch.addmm(self.first.bias, self.time(self.waves), for_time.T)
 
-    def forward(self, x: Tensor, step: Tensor) -> Tensor:
+    def first_hidden(self, x: Tensor, step: Tensor) -> Tensor:
         weights, biases = self.first_layer()
-        x = torch.addmm(take(biases, step), x, weights)
-        for layer in self.rest:
-            x = layer(self.activation(x))
-        return x
+        return self.activation(torch.addmm(take(biases, step), x, weights))  # type: ignore[no-any-return]
+
+    def forward(self, x: Tensor, step: Tensor) -> Tensor:
+        *middle, last = self.rest
+        x = self.first_hidden(x, step)
+        for layer in middle:
+            x = self.activation(layer(x))
+        return last(x)  # type: ignore[no-any-return]

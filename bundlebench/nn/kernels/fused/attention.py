@@ -1,6 +1,5 @@
 """Self-attention within ragged sets, averaged over each set. No set is padded to another's size."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -9,14 +8,13 @@ from numba import prange
 from torch import Tensor
 
 from bundlebench.nn.kernels.fused.compiling import inlined, kernel
+from bundlebench.nn.kernels.fused.rowwise import exp
 from bundlebench.nn.kernels.fused.simd import (
     get,
     highest,
     maximum,
-    power_of_two,
     prefetch,
     put,
-    rounded_product,
     total,
     zeros,
 )
@@ -24,17 +22,6 @@ from bundlebench.nn.kernels.operation import Operation
 
 TILE = 16
 """A row of attention is cut into tiles of so many members. Four queries' tiles fill the registers."""
-LOG2_E, LN_2 = math.log2(math.e), math.log(2)
-
-
-@inlined
-def _exp(x):
-    """For x ≤ 0: a power of two, times Taylor's series of what is left. It is exact to float32."""
-    x = maximum(-80, x)  # the floor avoids slow denormal numbers
-    whole = rounded_product(x, LOG2_E)
-    r = x - whole * LN_2
-    series = (((((r * (1 / 720) + 1 / 120) * r + 1 / 24) * r + 1 / 6) * r + 1 / 2) * r + 1) * r + 1
-    return series * power_of_two(whole)
 
 
 @inlined
@@ -84,7 +71,7 @@ def _attend(threads, starts, members, firsts, queries, values, q, v, work, work_
                     top = maximum(top, get(attention, row + tile))
                 most, sums = highest(top), zeros(attention)
                 for tile in range(tiles):
-                    shares = _exp(get(attention, row + tile) - most)
+                    shares = exp(get(attention, row + tile) - most)
                     put(attention, row + tile, shares)
                     sums = sums + shares
                 inverse = np.float32(1) / total(sums)

@@ -14,15 +14,13 @@ from numba import prange
 from torch import Tensor
 
 from bundlebench.nn.kernels.fused.compiling import inlined, kernel, share
-from bundlebench.nn.kernels.fused.rowwise import inverse_length, through_normalising
+from bundlebench.nn.kernels.fused.rowwise import inverse_length, strip_width
 from bundlebench.nn.kernels.fused.simd import get, prefetch, put, total, with_sign, zeros
 from bundlebench.nn.kernels.operation import Operation
 
 _ALL, _NO_LOOPS = np.zeros(0, np.int64), np.zeros(0, np.float32)
 _EVERYWHERE = np.zeros(0, np.int32)
 SIDES = 0, 1
-STRIP = 64
-"""A sum of wider rows would not fit in the registers."""
 AHEAD = np.uint64(12)
 """In edges, how early a row is fetched."""
 
@@ -47,6 +45,12 @@ def _received(starts, columns, weights, loops, node, x, places, own, own_places)
     if place >= 0:
         row = row + get(own, place) * loops[node]
     return row
+
+
+@inlined
+def _through_normalising(row, gradient, length):
+    inverse = inverse_length(total(row * row))
+    return (gradient - row * (total(gradient * row) * inverse * inverse)) * (inverse * length)
 
 
 @kernel
@@ -106,7 +110,7 @@ def _layer_back(
             place = _find(summed, node)
             if place >= 0:
                 gradient = get(sums, place)
-                row = row + (through_normalising(get(layer, n), gradient, mix) if unit else gradient * mix)
+                row = row + (_through_normalising(get(layer, n), gradient, mix) if unit else gradient * mix)
             put(out, n, row)
 
 
@@ -138,7 +142,7 @@ def _table(like: Tensor, rows: Tensor | None, nodes: int) -> Tensor:
 
 def _times(operator: Any, rows: Tensor | None, columns: Tensor | None, x: Tensor) -> Tensor:
     out, x = _table(x, rows, operator.shape[0]), x.contiguous()
-    places, width = _places(columns, operator.shape[1]), x.shape[1] if x.shape[1] % STRIP else STRIP
+    places, width = _places(columns, operator.shape[1]), strip_width(x.shape[1])
     for strip, target in zip(x.split(width, 1), out.split(width, 1), strict=True):
         _product(*_arrays(operator), _listed(rows), strip, places, strip, _EVERYWHERE, target)
     return out

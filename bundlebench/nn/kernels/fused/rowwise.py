@@ -1,5 +1,6 @@
-"""Normalising, and activation with dropout and normalising."""
+"""What is done to each row by itself: the exponential, normalising, and activation with dropout."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,26 @@ from numba import prange
 from torch import Tensor
 
 from bundlebench.nn.kernels.fused.compiling import inlined, kernel, share
-from bundlebench.nn.kernels.fused.simd import above, get, maximum, put, total
+from bundlebench.nn.kernels.fused.simd import above, get, maximum, power_of_two, put, rounded_product, total
 from bundlebench.nn.kernels.operation import Operation
 
 LEAK = np.float32(0.01)
+LOG2_E, LN_2 = math.log2(math.e), math.log(2)
+
+
+@inlined
+def exp(x):
+    """For x ≤ 0: a power of two, times Taylor's series of what is left. It is exact to float32."""
+    x = maximum(-60, x)  # the floor avoids slow denormal numbers
+    whole = rounded_product(x, LOG2_E)
+    r = x - whole * LN_2
+    series = (((((r * (1 / 720) + 1 / 120) * r + 1 / 24) * r + 1 / 6) * r + 1 / 2) * r + 1) * r + 1
+    return series * power_of_two(whole)
+
+
+def strip_width(width: int) -> int:
+    """A sum of rows wider than 64 would not fit in the registers, so they are taken in strips."""
+    return min(width, 64)
 
 
 @inlined
@@ -21,41 +38,48 @@ def inverse_length(squares):
 
 
 @inlined
-def through_normalising(row, gradient, length):
-    inverse = inverse_length(total(row * row))
-    return (gradient - row * (total(gradient * row) * inverse * inverse)) * (inverse * length)
+def _dot(x, y, strips):
+    found = np.float32(0)
+    for strip in strips:
+        found += total(get(x, strip) * get(y, strip))
+    return found
 
 
 @kernel
-def _normalise(threads, x, length, plus, out):
+def _normalise(threads, x, strips, length, plus, out):
     for thread in prange(threads):
-        for n in share(len(x), thread, threads):
-            row = get(x, n)
-            row = row * (length * inverse_length(total(row * row)))
-            put(out, n, row + get(plus, n) if len(plus) else row)
+        for n in share(len(x) // strips, thread, threads):
+            row = range(n * strips, (n + 1) * strips)
+            scale = length * inverse_length(_dot(x, x, row))
+            for k in row:
+                put(out, k, get(x, k) * scale + get(plus, k) if len(plus) else get(x, k) * scale)
 
 
 @kernel
-def _normalise_back(threads, x, length, gradient, out):
+def _normalise_back(threads, x, strips, length, gradient, out):
     for thread in prange(threads):
-        for n in share(len(x), thread, threads):
-            put(out, n, through_normalising(get(x, n), get(gradient, n), length))
+        for n in share(len(x) // strips, thread, threads):
+            row = range(n * strips, (n + 1) * strips)
+            inverse = inverse_length(_dot(x, x, row))
+            along = _dot(gradient, x, row) * inverse * inverse
+            for k in row:
+                put(out, k, (get(gradient, k) - get(x, k) * along) * (inverse * length))
 
 
 class Normalise(Operation):
     @staticmethod
     def forward(ctx: Any, x: Tensor, length: float, plus: Tensor | None) -> Tensor:
-        rows, out = x.reshape(-1, x.shape[-1]).contiguous(), x.new_empty(x.shape)
+        rows, out = x.reshape(-1, strip_width(x.shape[-1])).contiguous(), x.new_empty(x.shape)
         added = rows[:0] if plus is None else plus.reshape(rows.shape).contiguous()
-        _normalise(rows, float(length), added, out.view_as(rows))
-        ctx.length = float(length)
+        ctx.settings = x.shape[-1] // rows.shape[1], float(length)
+        _normalise(rows, *ctx.settings, added, out.view_as(rows))
         ctx.save_for_backward(rows)
         return out
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, Tensor | None]:
         (rows,), out = ctx.saved_tensors, gradient.new_empty(gradient.shape)
-        _normalise_back(rows, ctx.length, gradient.reshape(rows.shape).contiguous(), out.view_as(rows))
+        _normalise_back(rows, *ctx.settings, gradient.reshape(rows.shape).contiguous(), out.view_as(rows))
         return out, None, gradient if ctx.needs_input_grad[2] else None
 
 

@@ -170,6 +170,7 @@ def _as_operator(symbol, instruction):
 _as_operator(operator.add, "fadd")
 _as_operator(operator.sub, "fsub")
 _as_operator(operator.mul, "fmul")
+_as_operator(operator.truediv, "fdiv")
 maximum = _lane_by_lane(_larger)
 with_sign = _lane_by_lane(lambda builder, a, b: _llvm(builder, "copysign", a.type, a, b))
 above = _lane_by_lane(lambda builder, a, b: builder.uitofp(builder.fcmp_ordered(">", a, b), a.type))
