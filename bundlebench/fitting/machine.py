@@ -78,11 +78,11 @@ class FitEnvironment:
 
 @contextmanager
 def _reproducible(device: torch.device, threads: int | None) -> Iterator[None]:
-    """Fix the thread count and, on a CPU, choose the kernels whose sums do not depend on timing."""
+    """Fix the thread count and choose the kernels whose sums do not depend on timing."""
     settings = torch.utils.deterministic
     before = torch.get_num_threads(), torch.get_deterministic_debug_mode(), settings.fill_uninitialized_memory  # type: ignore[attr-defined]
     torch.set_num_threads(threads or before[0])
-    torch.set_deterministic_debug_mode("warn" if device.type == "cpu" else before[1])
+    torch.set_deterministic_debug_mode("warn")
     settings.fill_uninitialized_memory = False  # type: ignore[attr-defined]
     try:
         # Seeding acts on the current GPU, so make it the fit's.
@@ -98,18 +98,28 @@ def _reproducible(device: torch.device, threads: int | None) -> Iterator[None]:
 
 
 class PeakMemory:
-    """The most resident memory that the process holds during a block, sampled 20 times a second."""
+    """The most memory that the process holds during a block, sampled 20 times a second.
+
+    It is the resident memory, plus what torch has reserved on the device if that is a GPU.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        self._gpu = device if device.type == "cuda" else None
 
     def __enter__(self) -> "PeakMemory":
         if _GLIBC:
             _GLIBC.malloc_trim(0)  # or what an earlier trial freed would count
+        if self._gpu:
+            torch.cuda.empty_cache()
         self.mib, self._done, self._process = 0.0, threading.Event(), psutil.Process()
         self._watcher = threading.Thread(target=self._watch, daemon=True)
         self._watcher.start()
         return self
 
     def _sample(self) -> None:
-        self.mib = max(self.mib, self._process.memory_info().rss / 2**20)
+        # torch keeps what it has reserved, so no peak is missed. Its own peak counter would not nest.
+        reserved = torch.cuda.memory_reserved(self._gpu) if self._gpu else 0
+        self.mib = max(self.mib, (self._process.memory_info().rss + reserved) / 2**20)
 
     def _watch(self) -> None:
         while not self._done.wait(0.05):

@@ -164,7 +164,7 @@ class _Fit:
                 return self.model, report
             # A fit that resumes does not ask again about the epochs that it has done.
             self._validations = self._cache.noted()
-            with PeakMemory() as peak:
+            with PeakMemory(self.device) as peak:
                 self._build()
                 state = self._learn()
                 seconds = sum(self._epoch_seconds) or time.perf_counter() - self._started

@@ -97,6 +97,7 @@ class Costs(_Part):
     evaluate_seconds: float
     """For all conditions."""
     peak_mib: float
+    """The host's memory and the GPU's together."""
 
 
 class Curves(_Part):

@@ -96,7 +96,7 @@ class SharedFit(Job):
                 model, report = train_model(first.method.training, fold.view, fold.valid, environment)
             except (Exception, SystemExit) as error:
                 return [Failure.of(trial.key, error) for trial in self.trials]
-            with environment.entered(), PeakMemory() as peak:
+            with environment.entered(), PeakMemory(environment.device) as peak:
                 for trial in self.trials:
                     try:
                         own = enhance(model, report, trial.method, fold.view, fold.valid, environment)

@@ -71,7 +71,7 @@ def is_neural(method):
 @pytest.fixture(autouse=True)
 def as_on_the_command_line(benchmark):
     keep_freed_memory()
-    with FitEnvironment(str(DEVICE)).entered(), PeakMemory() as peak:
+    with FitEnvironment(str(DEVICE)).entered(), PeakMemory(DEVICE) as peak:
         yield
     benchmark.extra_info["peak_mib"] = round(peak.mib)
 
