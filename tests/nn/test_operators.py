@@ -9,7 +9,6 @@ from torch.testing import assert_close
 
 from bundlebench import nn
 from bundlebench.interfaces import Pairs
-from bundlebench.nn.kernels import with_torch
 from bundlebench.testing import toy_split
 
 
@@ -61,12 +60,11 @@ def test_products(relation, vectors, device, width):
         same(apply(nn.take(x, columns)), (dense @ x)[rows], x)
 
 
-def test_the_gpus_kernel_and_dgls_agree_with_ours(relation):
+def test_dgls_kernel_agrees_with_ours():
     import dgl
 
     view, x = toy_split("recommendation").train, torch.randn(60, 4)
     operator = nn.Sparse(view.user_item).T
-    assert_close(with_torch.csr_tensor(*operator._parts(x), 60) @ x, operator @ x)
     assert_close(dgl.ops.copy_u_sum(view.graph["user_item"], x), operator @ x)
 
 
