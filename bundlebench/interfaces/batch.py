@@ -27,6 +27,8 @@ class Distinct:
 
     @classmethod
     def of(cls, ids: Tensor) -> "Distinct":
+        if not ids.is_cpu:  # this waits for a GPU once, and counting would thrice
+            return cls(*ids.unique(return_inverse=True, return_counts=True))
         counts = torch.bincount(ids.flatten())
         present = counts > 0
         distinct = present.nonzero().flatten()

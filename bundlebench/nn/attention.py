@@ -24,8 +24,8 @@ def by_size(sets: Sets, places: int) -> tuple[Tensor, list[Sets]]:
     A group has about so many places, and 16 times as many on a GPU.
     """
     sizes, order = sets.sizes.sort(descending=True, stable=True)
-    order, places = order[sizes > 0], places if sizes.is_cpu else 16 * places
-    groups, start, lengths = [], 0, sizes.tolist()
+    groups, start, lengths = [], 0, sizes.tolist()  # the only wait for a GPU
+    order, places = order[: len(lengths) - lengths.count(0)], places if sizes.is_cpu else 16 * places
     while start < len(order):
         longest = lengths[start]
         chosen = order[start : start + max(1, places // longest)]

@@ -1,7 +1,7 @@
 """Propagation over a normalised two-sided graph, computing only the rows that are asked for."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -31,6 +31,7 @@ class Bipartite:
     to_left: Sparse
     to_right: Sparse
     loops: Sides | None = None
+    _moved_loops: dict[torch.device, Sides] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
     def symmetric(cls, relation: Sparse) -> "Bipartite":
@@ -58,8 +59,9 @@ class Bipartite:
         left, right = self.to_left.at(rows[0], sides[1]), self.to_right.at(rows[1], sides[0])
         if self.loops is None:
             return left, right
-        loops = take_sides((self.loops[0].to(left.device), self.loops[1].to(left.device)), rows)
-        own = take_sides(sides, rows)
+        if (device := left.device) not in self._moved_loops:
+            self._moved_loops[device] = self.loops[0].to(device), self.loops[1].to(device)
+        loops, own = take_sides(self._moved_loops[device], rows), take_sides(sides, rows)
         return torch.addcmul(left, loops[0], own[0]), torch.addcmul(right, loops[1], own[1])
 
     def layers(
