@@ -38,13 +38,17 @@ class Edges:
     @cached_property
     def transposed(self) -> tuple["Edges", Tensor]:
         """The same edges column by column, and where each of them is in this order."""
+        if not self.columns.is_cpu:  # edges may be new at every step, so spare them a trip to the host
+            columns, order = self.columns.sort(stable=True)
+            nodes = torch.arange(self.shape[1] + 1, dtype=columns.dtype, device=columns.device)
+            return Edges(torch.searchsorted(columns, nodes), self.rows[order], self.shape[0]), order
         numbers = np.arange(len(self.columns), dtype=np.int32)
         flipped = csr_array((numbers, self.columns.cpu(), self.starts.cpu()), shape=self.shape).T.tocsr()
         return Edges.of(flipped, self.starts.device), torch.tensor(flipped.data, device=self.starts.device)
 
     @cached_property
     def rows(self) -> Tensor:
-        return torch.repeat_interleave(self.starts.diff())
+        return torch.repeat_interleave(self.starts.diff(), output_size=len(self.columns))
 
     def degrees(self, weights: Tensor) -> tuple[Tensor, Tensor]:
         """The weights' sum in each row, and in each column."""
