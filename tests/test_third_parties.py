@@ -93,13 +93,12 @@ def test_a_broken_package_or_a_taken_name_stops_no_other_plugin(install, tmp_pat
     assert set(bundlebench.run("demo", "knn").epochs) == {0}
 
 
-def test_the_tutorial_leads_to_rows_on_a_board(install, monkeypatch):
-    names = {"__name__": "__main__"}
-    for language, block in re.findall(
-        r"```(\w+)\n(.*?)```", (ROOT / "docs/tutorial.md").read_text("utf-8"), re.S
-    ):
+def follow(page, install, monkeypatch):
+    """Run a page's blocks in order. Gives the names that they define, and the last command's output."""
+    names, printed = {"__name__": "__main__"}, ""
+    for language, block in re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.S):
         if language == "python":
-            exec(compile(block, "tutorial", "exec", dont_inherit=True), names)
+            exec(compile(block, page, "exec", dont_inherit=True), names)
             continue
         for line in block.splitlines():
             match line.split():
@@ -112,6 +111,11 @@ def test_the_tutorial_leads_to_rows_on_a_board(install, monkeypatch):
                 case [program, *_]:
                     assert program == "bundlebench"
                     printed = command(line)
+    return names, printed
+
+
+def test_the_tutorial_leads_to_rows_on_a_board(install, monkeypatch):
+    names, printed = follow("tutorial.md", install, monkeypatch)
     assert set(names["results"].query("backbone == 'walk'").variant) == {"", "walk.damping=1.0"}
     gains = bundlebench.results(gains=True, backbone="my-method")
     assert (
@@ -119,6 +123,11 @@ def test_the_tutorial_leads_to_rows_on_a_board(install, monkeypatch):
         and gains.verdict.notna().all()
     )
     assert "Improvement" in printed and r"\end{table*}" in printed
+
+
+def test_the_examples_of_the_neural_reference_run(install, monkeypatch):
+    follow("nn.md", install, monkeypatch)
+    assert set(bundlebench.results().backbone) == {"factors", "two-stages"}
 
 
 @pytest.mark.parametrize(
@@ -133,10 +142,21 @@ def test_new_plugin_refuses_what_would_not_work(tmp_path, name, message):
     assert [path.read_text() for path in tmp_path.rglob("*") if path.is_file()] == ["mine"]
 
 
+def members(*classes):
+    return {name for each in classes for name in [*vars(each), *each.__annotations__] if name[0] != "_"}
+
+
+def unnamed(page, names):
+    text = (ROOT / "docs" / page).read_text("utf-8")
+    return {name for name in names if not re.search(rf"`{name}[`(]", text)}
+
+
 def test_the_reference_names_every_member_hook_and_tap():
-    page = (ROOT / "docs/interfaces.md").read_text("utf-8")
     kinds = [getattr(interfaces, kind.capitalize()) for kind in registry.HOOKS]
-    classes = [*kinds, interfaces.Plugin, interfaces.View, interfaces.Context, nn.NeuralBackbone]
-    members = {name for each in classes for name in [*vars(each), *each.__annotations__] if name[0] != "_"}
-    wanted = members - {"kind"} | {*interfaces.TAPS, *registry.HOOKS.values()}
-    assert {name for name in wanted if not re.search(rf"`{name}[`(]", page)} == set()
+    wanted = members(*kinds, interfaces.Plugin, interfaces.View, interfaces.Context) - {"kind"}
+    assert unnamed("interfaces.md", {*wanted, *interfaces.TAPS, *registry.HOOKS.values()}) == set()
+
+
+def test_the_neural_reference_names_every_public_name():
+    added = members(nn.NeuralBackbone, nn.Stage) - members(interfaces.Backbone)
+    assert unnamed("nn.md", {*nn.__all__, *added, *nn.TrainingOptions.model_fields}) == set()
