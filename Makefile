@@ -9,7 +9,7 @@ READY = $(VENV)/.installed
 .PHONY: run test lint check boards bench install
 
 run: $(RUNS)
-	$(BIN)/bundlebench run --all $(ARGS)
+	$(BIN)/bundlebench run --all $(or $(ARGS),--dataset demo)
 
 test: $(READY)
 	$(BIN)/pytest $(ARGS)

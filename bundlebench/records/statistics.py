@@ -63,7 +63,8 @@ class Gain(Estimate):
     def in_words(self) -> str:
         """The verdict. An unclear one says how large the gain could still be."""
         if self.verdict == "unclear" and self.base and self.margin is not None:
-            return f"unclear, at most {(self.mean + self.margin) / self.base:+z.0%}"
+            most = (self.mean + self.margin) / self.base
+            return f"unclear, at most {most:+z.0%}" if most >= 0 else "unclear, perhaps a loss"
         return self.verdict or "no verdict"
 
     def __str__(self) -> str:

@@ -9,6 +9,7 @@ from datetime import timedelta
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
+from bundlebench.boards.formats import counted
 from bundlebench.interfaces import Task
 from bundlebench.running.job import Failure
 from bundlebench.running.plan import Plan
@@ -25,7 +26,8 @@ def announce(plan: Plan, pending: Sequence[Trial]) -> None:
     notes = {(data.dataset.name, data.task): data.dataset.notes for data in plan.data.values()}
     waiting = Counter(map(place, pending))
     for (dataset, task), count in Counter(map(place, plan.trials.values())).items():
-        console.print(f"{dataset}, {task}: {count} trials, {count - waiting[dataset, task]} already finished")
+        trials, finished = counted(count, "trial", "trials"), count - waiting[dataset, task]
+        console.print(f"{dataset}, {task}: {trials}, {finished} already finished")
         for note in notes[dataset, task]:
             console.print(f"  {note}")
     by_reason = defaultdict(list)
