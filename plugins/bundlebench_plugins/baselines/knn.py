@@ -52,6 +52,6 @@ class KNN(PickedOnValidation):
         def score(queries: Queries) -> torch.Tensor:
             # A user's own row adds only to the bundles that the evaluator excludes.
             similarity = torch.from_numpy(neighbours.with_vectors(profiles[queries.ids]))
-            return (bought @ similarity.pow_(power).T).T
+            return (bought @ similarity.T.contiguous().pow_(power)).T
 
         return score

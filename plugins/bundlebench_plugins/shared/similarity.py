@@ -19,6 +19,8 @@ UNSPACED = re.compile(
 """Thai, Lao, Burmese, Khmer, Japanese and Chinese."""
 DENSE_SPEEDUP = 20
 """About how many terms of a product with dense vectors take the time of one with sparse ones."""
+DENSE_WIDTH = 16
+"""Fewer dense vectors take about as long as so many."""
 
 
 def unit_rows(matrix: Matrix, damping: float = 0) -> Matrix:
@@ -42,14 +44,14 @@ def has_words(texts: Sequence[str] | None) -> bool:
 
 def tfidf(texts: Sequence[str], letters: int = 0) -> Matrix:
     """For each text, unit sublinear TF-IDF weights of its words, or of its runs of so many letters."""
-    from sklearn.feature_extraction.text import TfidfVectorizer
+    from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
 
-    terms = (
-        {"analyzer": "char_wb", "ngram_range": (letters, letters)}
-        if letters
-        else {"tokenizer": words, "token_pattern": None}
-    )
-    return csr_array(TfidfVectorizer(**terms, sublinear_tf=True, dtype=np.float32).fit_transform(texts))
+    tokens = CountVectorizer(tokenizer=str.split if letters else words, token_pattern=None, dtype=np.float32)
+    counts = tokens.fit_transform(texts)
+    if letters:  # words repeat, so each is cut up only once
+        runs = CountVectorizer(analyzer="char_wb", ngram_range=(letters, letters), dtype=np.float32)
+        counts = counts @ runs.fit_transform(tokens.get_feature_names_out())
+    return csr_array(TfidfTransformer(sublinear_tf=True).fit(counts).transform(counts, copy=False))
 
 
 def dense_columns(rows: Matrix) -> Tensor:
@@ -58,11 +60,18 @@ def dense_columns(rows: Matrix) -> Tensor:
 
 def inner_products(rows: Sparse, vectors: Matrix) -> Tensor:
     """Rows × vectors, the quicker way: a best seller makes a vector dense, and rare items keep it sparse."""
-    sparse_terms = row_counts(rows.T.matrix)[vectors.indices].sum(dtype=np.int64)
-    dense_terms = (rows.matrix.nnz + 8 * rows.shape[1]) * vectors.shape[0]
+    columns = rows.T.matrix
+    sparse_terms = (columns.indptr[1:][vectors.indices] - columns.indptr[vectors.indices]).sum(dtype=np.int64)
+    dense_terms = (rows.matrix.nnz + 8 * rows.shape[1]) * max(vectors.shape[0], DENSE_WIDTH)
     if dense_terms < DENSE_SPEEDUP * sparse_terms:
         return rows @ dense_columns(vectors)
-    return dense_columns(vectors @ rows.T.matrix)
+    # SciPy's product would first merge the terms, which `toarray` does for nothing.
+    terms = columns[vectors.indices]
+    values = terms.data * np.repeat(vectors.data, row_counts(terms))
+    summed = csr_array(
+        (values, terms.indices, terms.indptr[vectors.indptr]), (vectors.shape[0], rows.shape[0])
+    )
+    return torch.from_numpy(summed.toarray()).T
 
 
 class Cosine:

@@ -1,4 +1,5 @@
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -9,34 +10,36 @@ from torch import Tensor
 from bundlebench.interfaces import Array, Backbone, Context, Options, Queries, Range, Scorer, View
 from bundlebench.nn import load_module_state, module_state
 from bundlebench_plugins.papers import cited
-from bundlebench_plugins.stacker import construction, orders, recommendation
-from bundlebench_plugins.stacker.combiner import Combiner
-from bundlebench_plugins.stacker.shortlist import blocks, shortlist
+from bundlebench_plugins.stacker import construction, recommendation
+from bundlebench_plugins.stacker.evidence import Explainer, Reason
+from bundlebench_plugins.stacker.stack import Block, Fold, Signals, SignalSource, Stack, blocks
 
 Signal = Literal[
-    "same-items", "similar-bundles", "like-bought", "like-history", "former-contents",
-    "spectrum", "words", "letters", "category", "text-vectors", "media-vectors",
-    "feedback", "close-users", "bundled", "close-bundles", "bundled-alike", "pairs", "recent-pairs", "sales",
+    "same-items", "similar-bundles", "like-bought", "like-history", "former-contents", "spectrum",
+    "words", "letters", "category", "text-vectors", "media-vectors", "feedback", "close-users",
+    "bundled", "close-bundles", "bundled-alike", "pairs", "recent-pairs", "regression", "nearest", "sales",
 ]  # fmt: skip
-LEAST_LISTS = 100
-"""From fewer, the combiner would learn noise, and the shortlist's own order stands."""
+COLD_SHARES, CLEAR_GAIN = (0.02, 0.5, 0.999), 1.1
+"""The shares of the probability that cold bundles may get. Each must raise validation's score so much."""
+COLD_NOISE = 0.4
+"""Cold lists have few distinct bundles, which the network would otherwise learn by heart."""
 
 
 class StackerOptions(Options):
     shortlist: PositiveInt = 200
-    """How many candidates the combiner reorders. The others rank below them."""
+    """How many candidates the network reorders."""
     width: PositiveInt = 64
-    """Of the combiner's hidden layer."""
+    """Of the network's first hidden layer. The second has half."""
     epochs: PositiveInt = 6
     without: tuple[Signal, ...] = ()
-    """Signals to keep from the combiner, for an ablation. They still shape the shortlist."""
+    """Signals to leave out, for an ablation."""
 
 
 @cited
 class Stacker(Backbone):
-    """Closed-form similarities make a shortlist, and a tiny network reorders it."""
+    """A learnt mixture of closed-form signals makes a shortlist, and a tiny network reorders it."""
 
-    name, revision = "stacker", 2
+    name, revision = "stacker", 3
     reads = {"recommendation": (), "construction": ("texts", "categories", "text", "media")}
     default, scores_new = True, ("users",)
     options: StackerOptions
@@ -45,57 +48,96 @@ class Stacker(Backbone):
 
     def __init__(self, options: StackerOptions, view: View) -> None:
         super().__init__(options, view)
-        self.task: Any = (
-            recommendation if view.task == "recommendation" else orders if view.orders else construction
-        )
-        self.learnt: dict[str, Tensor] = {}
-        self.combiner: Combiner | None = None
+        self.task: Any = recommendation if view.task == "recommendation" else construction
+        self.learnt: dict[str, Array] = {}
+        self.stacks = torch.nn.ModuleDict()
+        """One for `all` the candidates, and one for the `cold` bundles, which have no buyer, if there are any."""
+        self.cold_share = COLD_SHARES[0]
+
+    def _used(self, source: SignalSource) -> SignalSource:
+        def used(queries: Queries) -> Signals:
+            kept = source(queries).map(lambda named: [s for s in named if s[0] not in self.options.without])
+            return Signals(kept.votes or [("none", torch.ones(queries.known.shape))], kept.features)
+
+        return used
 
     def fit(self, view: View, context: Context) -> None:
-        options, self.learnt = self.options, self.task.learn(view)
-        lists = []
-        for source, holdout in self.task.training_lists(
-            view, self.learnt, np.random.default_rng(context.seed)
-        ):
-            for rows in blocks(len(holdout)):
-                part = holdout[rows]
-                ids, features = shortlist(
-                    source(part.queries), part.queries.known, options.shortlist, options.without
-                )
-                targets = torch.from_numpy(part.targets.toarray())
-                labels = targets.gather(1, ids.clamp_min(0)) * (ids >= 0) / targets.sum(1, keepdim=True)
-                useful = labels.any(1)
-                lists.append((features[useful], labels[useful], ids[useful] < 0))
-        if sum(len(labels) for _, labels, _ in lists) >= LEAST_LISTS:
-            features, labels, padding = map(torch.cat, zip(*lists, strict=True))
-            self.combiner = Combiner(features.shape[-1], options.width)
-            self.combiner.fit(
-                features, labels, padding, min(options.epochs, context.epoch_cap or options.epochs)
-            )
+        options, random = self.options, np.random.default_rng(context.seed)
+        epochs = min(options.epochs, context.epoch_cap or options.epochs)
+        self.learnt = self.task.learn(view)
+        sample = self._used(self.task.Source(view, self.learnt))(Queries(np.arange(1), view.examples[:1]))
+
+        def fitted(folds: Iterator[Fold], epochs: int, noise: float = 0) -> Stack:
+            stack = Stack(len(sample.votes), sum(map(len, sample)), options.width, options.shortlist)
+            stack.fit(((self._used(source), holdout) for source, holdout in folds), epochs, noise)
+            return stack
+
+        self.stacks["all"] = fitted(self.task.folds(view, self.learnt, random), epochs)
+        if view.task == "recommendation" and len(recommendation.cold_bundles(view)):
+            folds = recommendation.cold_folds(view, self.learnt, random)
+            self.stacks["cold"] = fitted(folds, (epochs + 1) // 2, COLD_NOISE)
+            self._choose_cold_share(context)
+
+    def _choose_cold_share(self, context: Context) -> None:
+        """Training data cannot tell how much will be asked about new bundles, but validation data can."""
+        best, chosen = 0.0, self.cold_share
+        for self.cold_share in COLD_SHARES:
+            if (score := context.validate()["ndcg@20"]) < CLEAR_GAIN * best:
+                break
+            best, chosen = score, self.cold_share if score else chosen
+        self.cold_share = chosen
 
     def scorer(self, view: View) -> Scorer:
-        source = self.task.Source(view, self.learnt)
+        source = self._used(self.task.Source(view, self.learnt))
+        cold = recommendation.cold_bundles(view) if "cold" in self.stacks else np.zeros(0, int)
 
         def score(queries: Queries) -> Tensor:
             signals = source(queries)
-            scores = signals.prior.T.asinh()
-            if self.combiner is None:
-                return scores  # type: ignore[no-any-return]
-            ids, features = shortlist(signals, queries.known, self.options.shortlist, self.options.without)
-            logits, listed = self.combiner(features), ids >= 0
-            scores += logits.amin(1, keepdim=True) - scores.amax(1, keepdim=True) - 1
-            scores[listed.nonzero()[:, 0], ids[listed]] = logits[listed]
-            return scores  # type: ignore[no-any-return]
+            chances: Tensor = self.stacks["all"](signals, queries.known)
+            if len(cold):
+                among_cold = self.stacks["cold"](recommendation.among(signals, cold), queries.known[:, cold])
+                chances.mul_(1 - self.cold_share).index_add_(
+                    1, torch.from_numpy(cold), self.cold_share * among_cold
+                )
+            return chances.log_()
 
-        return lambda queries: torch.cat([score(queries[rows]) for rows in blocks(len(queries))])
+        def in_blocks(queries: Queries) -> Tensor:
+            parts = blocks(queries)
+            return score(queries) if len(parts) == 1 else torch.cat([score(queries[rows]) for rows in parts])
+
+        return in_blocks
+
+    def explainer(self, view: View) -> Callable[[Queries, Array, Array], list[Reason]]:
+        """For each pair of a row of the queries and a candidate, its strongest evidence in plain words."""
+        source, explain = self._used(self.task.Source(view, self.learnt)), Explainer(view)
+        weights = self.stacks["all"].get_buffer("weights")
+
+        def reasons(queries: Queries, rows: Array, candidates: Array) -> list[Reason]:
+            found = dict[int, Reason]()
+            for row in np.unique(rows):
+                query, places = queries[row : row + 1], np.flatnonzero(rows == row)
+                signals, ids = source(query), torch.tensor(candidates[places]).long()
+                votes = Block(signals, query.known).at(ids[None])[1][0] * weights
+                shares = defaultdict[str, Any](float)
+                for (name, _), share in zip(signals.votes, votes.T.numpy(), strict=True):
+                    shares[name] += share
+                found.update(
+                    zip(places, explain(query.ids[0], query.known, candidates[places], shares), strict=True)
+                )
+            return [found[place] for place in range(len(rows))]
+
+        return reasons
 
     def state(self) -> dict[str, Array]:
-        combiner = module_state(self.combiner) if self.combiner else {}
-        return {f"learnt.{name}": values.numpy() for name, values in self.learnt.items()} | combiner
+        learnt = {f"learnt.{name}": values for name, values in self.learnt.items()}
+        return learnt | module_state(self.stacks) | {"cold_share": np.array([self.cold_share])}
 
     def load_state(self, state: Mapping[str, Array]) -> None:
         learnt = [name for name in state if name.startswith("learnt.")]
-        self.learnt = {name.removeprefix("learnt."): torch.tensor(state[name]) for name in learnt}
-        if combiner := {name: values for name, values in state.items() if name not in learnt}:
-            self.combiner = Combiner(len(combiner["mean"]), self.options.width)
-            load_module_state(self.combiner, combiner)
+        self.learnt = {name.removeprefix("learnt."): state[name].copy() for name in learnt}
+        self.cold_share = float(state["cold_share"][0])
+        for name in ("all", "cold"):
+            if f"{name}.units" in state:
+                sizes = len(state[f"{name}.weights"]), len(state[f"{name}.units"])
+                self.stacks[name] = Stack(*sizes, self.options.width, self.options.shortlist)
+        load_module_state(self.stacks, {name: state[name] for name in self.stacks.state_dict()})

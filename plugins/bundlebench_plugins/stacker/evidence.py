@@ -1,0 +1,130 @@
+"""Why a candidate was suggested, as a count that can be checked against the data."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeAlias
+
+import numpy as np
+from scipy.sparse import csr_array, eye_array
+
+from bundlebench.interfaces import Array, Matrix, View, binary_matrix, row_counts
+from bundlebench_plugins.shared.similarity import words
+
+Reason: TypeAlias = tuple[str, str | None, int]
+"""A sentence, and the role and id of the item or bundle whose name goes at its `{}`."""
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """What a candidate has in common with an anchor, which is one of the query's items or bundles."""
+
+    signals: tuple[str, ...]
+    """Those that it speaks for."""
+    sentence: str
+    """With `{n}` for the count, `{s}` for its plural, and `{{}}` for the anchor's name."""
+    of_candidates: Matrix
+    of_anchors: Matrix
+    role: str | None = None
+    anchors: Matrix | None = None
+    """For each user, the anchors. None is what the query knows."""
+
+    @cached_property
+    def _lengths(self) -> Array:
+        return np.sqrt(np.maximum(row_counts(self.of_anchors), 1))
+
+    def reasons(self, query: int, known: Matrix, candidates: Array) -> list[Reason | None]:
+        """For each candidate, the count with the anchor that is most like it. None if that is 0."""
+        anchors = (known if self.anchors is None else self.anchors[[query]]).indices
+        if not len(anchors):
+            return [None] * len(candidates)
+        counts = (self.of_candidates[candidates] @ self.of_anchors[anchors].T).toarray()
+        best = (counts / self._lengths[anchors]).argmax(1)
+        return [
+            _reason(self.sentence, int(row[at]), self.role, int(anchors[at])) if row[at] else None
+            for row, at in zip(counts, best, strict=True)
+        ]
+
+
+def _reason(sentence: str, count: int, role: str | None = None, anchor: int = -1) -> Reason:
+    return sentence.format(n=f"{count:,}", s="" if count == 1 else "s"), role, anchor if role else -1
+
+
+def _having(terms: Sequence[Sequence[str]]) -> Matrix:
+    """Rows × the distinct terms."""
+    numbers: dict[str, int] = {}
+    columns = [numbers.setdefault(term, len(numbers)) for row in terms for term in row]
+    rows = np.repeat(np.arange(len(terms)), [len(row) for row in terms])
+    return binary_matrix(rows, columns, (len(terms), len(numbers)))
+
+
+def _for_items(view: View, noun: str) -> list[Evidence]:
+    def shared(signals: tuple[str, ...], sentence: str, of_items: Matrix) -> Evidence:
+        return Evidence(signals, sentence, of_items, of_items, "item")
+
+    return [
+        shared(
+            ("pairs", "recent-pairs", "bundled", "close-bundles", "regression"),
+            f"In {{n}} {noun}{{s}} with {{{{}}}}",
+            view.bundle_item.T.tocsr(),
+        ),
+        shared(
+            ("feedback", "close-users"), "Chosen by {n} user{s} who also chose {{}}", view.user_item.T.tocsr()
+        ),
+        shared(
+            ("words", "letters", "nearest", "text-vectors", "bundled-alike"),
+            "Shares {n} word{s} with {{}}",
+            _having([words(text.lower()) for text in view.texts or [""] * view.items]),
+        ),
+        shared(
+            ("category",),
+            "In the same category as {{}}",
+            _having([[name] if name else [] for name in view.categories or [""] * view.items]),
+        ),
+    ]
+
+
+def _for_bundles(view: View) -> list[Evidence]:
+    x, y, z = view.relations.values()
+    buyers, itself = x.T.tocsr(), csr_array(eye_array(view.users))
+    return [
+        Evidence(
+            ("spectrum", "similar-bundles"),
+            "Bought by {n} user{s} who also bought {{}}",
+            buyers,
+            buyers,
+            "bundle",
+        ),
+        Evidence(("like-bought", "nearest"), "Shares {n} item{s} with {{}}", z, z, "bundle"),
+        Evidence(
+            ("like-history", "former-contents"), "Has {n} item{s} of the user's history", z, y, None, itself
+        ),
+        Evidence(
+            ("same-items",), "Bought by {n} user{s} who also chose {{}}", buyers, y.T.tocsr(), "item", y
+        ),
+    ]
+
+
+class Explainer:
+    def __init__(self, view: View) -> None:
+        noun = "order" if view.orders else "bundle"
+        if view.task == "construction":
+            self.evidence, self.sold = _for_items(view, noun), f"In {{n}} {noun}{{s}} in all"
+        else:
+            self.evidence, self.sold = _for_bundles(view), "Bought by {n} user{s} in all"
+        self.sales = view.examples.sum(0)
+
+    def __call__(
+        self, query: int, known: Matrix, candidates: Array, shares: Mapping[str, Array]
+    ) -> list[Reason]:
+        """For each candidate, of the evidence that it has, that whose signals gave it most of the mixture."""
+        sales = self.sales[candidates].astype(int)
+        found = [evidence.reasons(query, known, candidates) for evidence in self.evidence]
+        found.append([_reason(self.sold, count) if count else None for count in sales])
+        groups = [*(evidence.signals for evidence in self.evidence), ("sales",)]
+        strengths = [sum((shares.get(name, 0) for name in group), np.zeros(len(sales))) for group in groups]
+        strongest_first = np.argsort(-np.array(strengths).T, 1, kind="stable")
+        return [
+            next(filter(None, (found[kind][at] for kind in kinds)), ("No direct evidence", None, -1))
+            for at, kinds in enumerate(strongest_first)
+        ]
