@@ -211,7 +211,7 @@ class Source:
         known, bundles, users = queries.known, self.bundles, self.users
         mean = with_values(known, 1 / for_entries(known, row_counts(known)))
         by_content, features = self.content(mean)
-        votes = [(name, pairs(mean)) for name, pairs in self.pairs]
+        votes = [(name, pairs(known)) for name, pairs in self.pairs]
 
         close = bundles.cosines(known)
         bundled, sharp = bundles.votes(close, close.data**2), np.square(close.data**2)

@@ -110,8 +110,7 @@ class Stack(nn.Module):
         self.register_buffer("units", torch.ones(signals))
         self.register_buffer("mean", torch.zeros(inputs))
         self.register_buffer("scale", torch.ones(inputs))
-        self.first, self.second = nn.Linear(inputs, width), nn.Linear(width, (width + 1) // 2)
-        self.output = nn.Parameter(torch.zeros(self.second.out_features))
+        self.hidden, self.output = nn.Linear(inputs, width), nn.Parameter(torch.zeros(width))
 
     def shortlisted(self, block: Block) -> tuple[Tensor, Tensor, Tensor]:
         """The mixture, its best candidates, and their inputs, of which the last is the mixture's log."""
@@ -123,11 +122,9 @@ class Stack(nn.Module):
 
     def logits(self, inputs: Tensor) -> Tensor:
         """The mixture's log, corrected by the network. Standardising the weights spares the inputs a pass."""
-        weight, prior = self.first.weight * self.scale, inputs[..., -1]
-        hidden = nn.functional.linear(inputs, weight, self.first.bias - weight @ self.mean).relu_()
-        return (prior + self.second(hidden).relu_() @ self.output).masked_fill(
-            prior < np.log(FLOOR / 2), -1e4
-        )
+        weight, prior = self.hidden.weight * self.scale, inputs[..., -1]
+        hidden = nn.functional.linear(inputs, weight, self.hidden.bias - weight @ self.mean).relu_()
+        return (prior + hidden @ self.output).masked_fill(prior < np.log(FLOOR / 2), -1e4)
 
     def forward(self, signals: Signals, known: Matrix) -> Tensor:
         """Probabilities. The shortlist keeps the mixture's share, so they fall off without a step."""
@@ -168,7 +165,7 @@ class Stack(nn.Module):
         self.scale = torch.where(spread > 1e-3, 1 / spread, 0)
         spread[-1] = 0  # the mixture's log also tells what is known
         batches = [part for _ in range(epochs) for part in torch.randperm(len(labels)).split(LISTS_PER_STEP)]
-        optimiser = torch.optim.AdamW(self.parameters(), 0.015, weight_decay=0.01, fused=True)
+        optimiser = torch.optim.AdamW(self.parameters(), 0.02, weight_decay=0.01, fused=True)
         schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0, len(batches))
         for lists in batches:
             seen, hits = (

@@ -26,10 +26,10 @@ COLD_NOISE = 0.4
 
 
 class StackerOptions(Options):
-    shortlist: PositiveInt = 200
+    shortlist: PositiveInt = 300
     """How many candidates the network reorders."""
     width: PositiveInt = 64
-    """Of the network's first hidden layer. The second has half."""
+    """Of the network's hidden layer."""
     epochs: PositiveInt = 6
     without: tuple[Signal, ...] = ()
     """Signals to leave out, for an ablation."""
@@ -44,14 +44,14 @@ class Stacker(Backbone):
     default, scores_new = True, ("users",)
     options: StackerOptions
     presets = {"demo": {"shortlist": 50}}
-    space = {"shortlist": [100, 200, 400], "width": [32, 64, 128], "epochs": Range(3, 20)}
+    space = {"shortlist": [100, 300, 600], "width": [32, 64, 128], "epochs": Range(3, 20)}
 
     def __init__(self, options: StackerOptions, view: View) -> None:
         super().__init__(options, view)
         self.task: Any = recommendation if view.task == "recommendation" else construction
         self.learnt: dict[str, Array] = {}
         self.stacks = torch.nn.ModuleDict()
-        """One for `all` the candidates, and one for the `cold` bundles, which have no buyer, if there are any."""
+        """One for `all` the candidates, and one for any `cold` bundles, which have no buyer."""
         self.cold_share = COLD_SHARES[0]
 
     def _used(self, source: SignalSource) -> SignalSource:
