@@ -17,6 +17,8 @@ from bundlebench_plugins.stacker import construction, recommendation
 from bundlebench_plugins.stacker.stack import Signals, Stack, mixture_weights
 from bundlebench_plugins.stacker.stacker import Stacker
 
+BY_TEXT = ["words", "letters", "nearest", "text-vectors"]
+
 
 def sparse(dense):
     return csr_array(np.asarray(dense, "f4"))
@@ -265,7 +267,7 @@ def test_uses_whatever_the_dataset_has(task, lacking):
 
 def test_a_signal_that_is_left_out_changes_nothing():
     split = toy_split("construction")
-    other = replace(split, train=replace(split.train, categories=split.train.categories[1:] + ("other",)))
+    other = replace(split, train=replace(split.train, categories=(*split.train.categories[1:], "other")))
     first, second = (
         scores_of(
             fitted(each, Stacker, options={"stacker": {"without": ["category"]}}),
@@ -278,18 +280,22 @@ def test_a_signal_that_is_left_out_changes_nothing():
 
 
 @pytest.mark.parametrize(
-    ("task", "content", "expected"),
+    ("task", "without", "expected"),
     [
-        ("recommendation", [], ["who also bought", "Shares N item", "history", "who also chose", "in all"]),
-        ("construction", [], ["In N bundle with", "who also chose", "in all"]),
-        ("construction", ["texts"], ["word"]),
-        ("construction", ["categories"], ["category"]),
+        ("recommendation", [], ["Shares N item", "history", "who also chose", "in all"]),
+        (
+            "recommendation",
+            ["same-items", "like-bought", "like-history", "former-contents", "nearest"],
+            ["also bought"],
+        ),
+        ("construction", [*BY_TEXT, "category"], ["In N bundle with", "who also chose", "in all"]),
+        ("construction", [], ["word"]),
+        ("construction", BY_TEXT, ["category"]),
     ],
 )
-def test_every_explanation_is_true(task, content, expected):
+def test_every_explanation_is_true(task, without, expected):
     split = toy_split(task)
     words = [set(text.split()) for text in split.train.texts]
-    split = replace(split, train=split.train.only(content))
     view, queries = split.train, split.test.queries
     x, y, z, known = (matrix.toarray() for matrix in (*view.relations.values(), queries.known))
     # For each sentence: the role of its anchor, and its count for a row, a candidate and that anchor.
@@ -307,7 +313,9 @@ def test_every_explanation_is_true(task, content, expected):
         "No direct evidence": (None, lambda r, c, a: view.examples[:, [c]].sum() == 0),
     }
     rows, candidates = np.random.default_rng(0).permutation(np.argwhere(known == 0)).T
-    reasons = fitted(split, Stacker).backbone.explainer(view)(queries, rows, candidates)
+    reasons = fitted(split, Stacker, options={"stacker": {"without": without}}).backbone.explainer(view)(
+        queries, rows, candidates
+    )
     kinds = set()
     for row, candidate, (sentence, role, anchor) in zip(rows, candidates, reasons, strict=True):
         kinds.add(kind := re.sub(r"\d+ (\w+?)s?\b", r"N \1", sentence))

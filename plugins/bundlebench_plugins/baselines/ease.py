@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -14,6 +15,8 @@ from bundlebench_plugins.shared.option_types import Some
 
 MOST_CANDIDATES = {"recommendation": 25_800, "construction": 5_000}
 """The inverse takes cubic time, and 8 GB at the first of these."""
+MOST_KEPT = 5_000
+"""Up to so many candidates, XᵀX and every penalty's inverse are small enough to keep."""
 FEEDBACK_WEIGHT = 0.1
 
 
@@ -43,12 +46,22 @@ class EASE(PickedOnValidation):
     def settings(self, view: View) -> Sequence[tuple[float, ...]]:
         return [(penalty,) for penalty in self.options.penalties]
 
+    def _gram(self) -> Tensor:
+        x = self.x[:, self.popular]
+        return torch.from_numpy((x.T @ x).toarray())
+
+    @cached_property
+    def _kept_gram(self) -> Tensor:
+        return self._gram()
+
     def inverse(self) -> Tensor:
         """P = (XᵀX + λI)⁻¹, among the popular candidates."""
         if self.setting not in self.solved:
-            self.solved.clear()
-            x = self.x[:, self.popular]
-            gram = torch.from_numpy((x.T @ x).toarray())
+            if len(self.popular) > MOST_KEPT:
+                self.solved.clear()
+                gram = self._gram()
+            else:
+                gram = self._kept_gram.clone()
             gram.diagonal().add_(self.setting[0])
             self.solved[self.setting] = torch.cholesky_inverse(torch.linalg.cholesky(gram)).T
         return self.solved[self.setting]

@@ -13,6 +13,7 @@ from torch import Tensor
 from bundlebench.interfaces import Array, Matrix, column_counts, row_counts
 from bundlebench.nn import Sparse, inverse_power
 
+WORD = re.compile(r"\w\w+")
 UNSPACED = re.compile(
     "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\uff66-\uff9f]+"
 )
@@ -32,7 +33,9 @@ def unit_rows(matrix: Matrix, damping: float = 0) -> Matrix:
 
 def words(text: str) -> list[str]:
     """Words of two letters or more. In a script without spaces, characters and their pairs stand in."""
-    found = re.findall(r"\w\w+", UNSPACED.sub(" ", text))
+    if text.isascii():
+        return WORD.findall(text)
+    found = WORD.findall(UNSPACED.sub(" ", text))
     for run in UNSPACED.findall(text):
         found += [*run, *map("".join, pairwise(run))]
     return found

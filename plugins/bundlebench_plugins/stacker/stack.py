@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bundlebench.evaluation import top_k
 from bundlebench.interfaces import Holdout, Matrix, Queries, row_counts
 from bundlebench.nn import Sparse
 
@@ -45,10 +44,6 @@ def blocks(queries: Queries) -> list[slice]:
     """Few enough queries at a time for their signals to stay in the cache."""
     size = min(max(2**20 // queries.known.shape[1], 16), 64)
     return [slice(start, start + size) for start in range(0, len(queries), size)]
-
-
-def _best(values: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    return top_k(values, min(count, values.shape[1]))
 
 
 class Block:
@@ -115,7 +110,7 @@ class Stack(nn.Module):
     def shortlisted(self, block: Block) -> tuple[Tensor, Tensor, Tensor]:
         """The mixture, its best candidates, and their inputs, of which the last is the mixture's log."""
         mixture = block.mixture(self.weights)
-        best, ids = _best(mixture, self.shortlist)
+        best, ids = mixture.topk(min(self.shortlist, block.shape[1]), sorted=False)
         found, relative = block.at(ids)
         values = torch.cat([found / self.units, relative], -1)
         return mixture, ids, torch.cat([values.abs().log1p_().copysign_(values), best.log()[..., None]], -1)
