@@ -1,6 +1,7 @@
 """What the signals of both tasks are made with."""
 
 from collections.abc import Callable, Mapping
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -8,9 +9,21 @@ from scipy.sparse import csr_array
 from torch import Tensor
 
 from bundlebench.interfaces import Array, Matrix, View, row_counts
+from bundlebench.nn import Sparse
 from bundlebench_plugins.shared.similarity import nearest
 
 NEIGHBOURS = 50
+
+
+class Operator(Sparse):
+    """For one query, SciPy multiplies in half the time."""
+
+    @cached_property
+    def T(self) -> "Operator":
+        return Operator(self.matrix.T.tocsr())
+
+    def __matmul__(self, x: Tensor) -> Tensor:
+        return torch.from_numpy(self.matrix @ x.numpy()).float() if x.shape[1] == 1 else super().__matmul__(x)
 
 
 def floats(values: Array) -> Tensor:

@@ -21,6 +21,7 @@ from bundlebench.interfaces import (
 from bundlebench.nn import Sparse, inverse_power
 from bundlebench_plugins.shared.similarity import Cosine, dense_columns, unit_rows
 from bundlebench_plugins.stacker.matrices import (
+    Operator,
     floats,
     for_entries,
     logs_purchases,
@@ -45,11 +46,11 @@ class Profiles:
     """Unit rows: of users by their bundles, items and bundles' items, and of bundles by their items."""
 
     def __init__(self, view: View) -> None:
-        self.bought = Sparse(view.user_bundle)
-        self.x, self.y, self.z = (Sparse(unit_rows(matrix, DAMPING)) for matrix in view.relations.values())
+        self.bought = Operator(view.user_bundle)
+        self.x, self.y, self.z = (Operator(unit_rows(matrix, DAMPING)) for matrix in view.relations.values())
         blocks = np.array_split(np.arange(view.users), 1 + view.users // 2048)
         squares = np.concatenate([_squares(view.user_bundle[users] @ self.z.matrix) for users in blocks])
-        self.xz = self.bought.scaled(inverse_power(squares, 0.5))
+        self.xz = Operator(self.bought.scaled(inverse_power(squares, 0.5)).matrix)
         """Times `z`, it gives the unit rows of XZ."""
 
 
@@ -110,17 +111,17 @@ def _relative(signal: Tensor) -> Tensor:
 
 class Source:
     def __init__(self, view: View, learnt: Mapping[str, Array]) -> None:
-        former, self.nearest = unpacked("contents", learnt), Sparse(unpacked("nearest", learnt))
+        former, self.nearest = unpacked("contents", learnt), Operator(unpacked("nearest", learnt))
         if len(learnt["mixed.users"]) != view.users:  # new users have no place in the spectra yet
             learnt = _spectra(view)
         self.spectra = {
-            kernel: [torch.from_numpy(learnt[f"{kernel}.{part}"]) for part in ("users", "bundles", "values")]
+            kernel: [learnt[f"{kernel}.{part}"] for part in ("users", "bundles", "values")]
             for kernel in ("mixed", "history")
         }
         self.profiles = p = Profiles(view)
         x, y, z = view.relations.values()
-        self.former = Sparse(unit_rows(former, DAMPING)) if (former != z).nnz else p.z
-        self.mean_of_items = Sparse(z).row_mean()
+        self.former = Operator(unit_rows(former, DAMPING)) if (former != z).nnz else p.z
+        self.mean_of_items = Operator(Sparse(z).row_mean().matrix)
         self.sales = floats(buyers := column_counts(x))
 
         warm, items_sales = np.sign(buyers), z.T @ buyers
@@ -144,7 +145,7 @@ class Source:
     def regression(self, kernel: str, users: Array, ridge: float, rank: int = RANK) -> Tensor:
         """Kernel ridge regression of X, through the kernel's top eigenpairs."""
         own, bundles, values = (part[..., -rank:] for part in self.spectra[kernel])
-        return bundles @ (own[users] / (values + ridge)).T
+        return torch.from_numpy(bundles @ (own[users] / (values + ridge)).T)
 
     def __call__(self, queries: Queries) -> Signals:
         """Sparse products give bundles × queries, so the signals are turned at the end."""
