@@ -10,7 +10,7 @@ from bundlebench.interfaces import Options, Queries, Scorer, View, row_counts
 from bundlebench.nn import Sparse
 from bundlebench_plugins.baselines.validated import PickedOnValidation
 from bundlebench_plugins.shared.option_types import Share, Some
-from bundlebench_plugins.shared.similarity import Cosine, unit_rows
+from bundlebench_plugins.shared.similarity import InnerProducts, unit_rows
 
 
 class KNNOptions(Options):
@@ -43,11 +43,11 @@ class KNN(PickedOnValidation):
         ]
         profiles = hstack(weighted, format="csr")
         if not by_user:
-            items = Cosine(profiles)
+            items = InnerProducts(profiles)
             return lambda queries: items.with_sets(queries.known)
 
         buyers = np.flatnonzero(row_counts(view.user_bundle))
-        neighbours, bought = Cosine(profiles[buyers]), Sparse(view.user_bundle[buyers]).T
+        neighbours, bought = InnerProducts(profiles[buyers]), Sparse(view.user_bundle[buyers]).T
 
         def score(queries: Queries) -> torch.Tensor:
             # A user's own row adds only to the bundles that the evaluator excludes.

@@ -5,7 +5,7 @@ import numpy as np
 
 from bundlebench.interfaces import Array, Scorer, View, row_counts
 from bundlebench_plugins.baselines.validated import PickedOnValidation
-from bundlebench_plugins.shared.similarity import Cosine
+from bundlebench_plugins.shared.similarity import InnerProducts
 
 
 class Overlap(PickedOnValidation):
@@ -28,7 +28,7 @@ class Overlap(PickedOnValidation):
         super().load_state({"setting": np.ones(1), **state})  # models that hold no setting took the share
 
     def scorer(self, view: View) -> Scorer:
-        bundles = Cosine(view.bundle_item)
+        bundles = InnerProducts(view.bundle_item)
         sizes = np.maximum(row_counts(view.bundle_item), 1, dtype=np.float32) ** self.setting[0]
         # Dividing whole counts keeps equal shares exactly tied.
         return lambda queries: bundles.with_vectors(view.user_item[queries.ids]) / sizes

@@ -1,5 +1,5 @@
 from bundlebench.interfaces import Backbone, Scorer, View
-from bundlebench_plugins.shared.similarity import Cosine
+from bundlebench_plugins.shared.similarity import InnerProducts
 
 
 class PairCounts(Backbone):
@@ -11,5 +11,5 @@ class PairCounts(Backbone):
     baseline = deterministic = True
 
     def scorer(self, view: View) -> Scorer:
-        items = Cosine(view.bundle_item.T.tocsr())
+        items = InnerProducts(view.bundle_item.T.tocsr())
         return lambda queries: items.summed(queries.known)

@@ -1,7 +1,7 @@
 from typing import Any
 
 from bundlebench.interfaces import Backbone, Scorer, View
-from bundlebench_plugins.shared.similarity import Cosine, has_words, tfidf
+from bundlebench_plugins.shared.similarity import InnerProducts, has_words, tfidf
 
 
 class TFIDF(Backbone):
@@ -17,5 +17,5 @@ class TFIDF(Backbone):
         return None if has_words(view.texts) else "it needs item titles"
 
     def scorer(self, view: View) -> Scorer:
-        texts = Cosine(tfidf(view.texts or ()))
+        texts = InnerProducts(tfidf(view.texts or ()))
         return lambda queries: texts.with_sets(queries.known)

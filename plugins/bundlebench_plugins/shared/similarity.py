@@ -77,8 +77,8 @@ def inner_products(rows: Sparse, vectors: Matrix) -> Tensor:
     return torch.from_numpy(summed.toarray()).T
 
 
-class Cosine:
-    """Inner products with the rows of a matrix, which are cosines where those are unit rows."""
+class InnerProducts:
+    """With the rows of a matrix. They are cosines where those are unit rows."""
 
     def __init__(self, rows: Matrix) -> None:
         self.rows, self._rows = rows, Sparse(rows)

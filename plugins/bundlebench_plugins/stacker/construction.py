@@ -21,7 +21,7 @@ from bundlebench.interfaces import (
     shuffled_ranks,
 )
 from bundlebench.nn import Sparse, inverse_power, normalise
-from bundlebench_plugins.shared.similarity import Cosine, has_words, inner_products, tfidf, unit_rows
+from bundlebench_plugins.shared.similarity import InnerProducts, has_words, inner_products, tfidf, unit_rows
 from bundlebench_plugins.stacker.matrices import (
     floats,
     for_entries,
@@ -75,7 +75,7 @@ def learn(view: View) -> dict[str, Array]:
         found["category"] = tfidf(view.categories or ())
     if view.items <= MOST_ITEMS_WITH_NEIGHBOURS:
         if "words" in found:
-            found["nearest"] = neighbours(Cosine(found["words"]).with_rows, view.items)
+            found["nearest"] = neighbours(InnerProducts(found["words"]).with_rows, view.items)
         elif (rows := next(iter(_vectors(view).values()), None)) is not None:
             found["nearest"] = neighbours(lambda items: (rows[items] @ rows.T).numpy(), view.items)
     learnt = {"counts": np.array([counts_are_safe(view)])}
@@ -151,7 +151,7 @@ class Regression:
         counts = column_counts(bundles) + FEEDBACK_WEIGHT * column_counts(feedback)
         self.popular = np.sort(by_popularity(counts)[-MOST_REGRESSED:])
         sets = vstack([bundles[:, self.popular], FEEDBACK_WEIGHT**0.5 * feedback[:, self.popular]], "csr")
-        items, ids = Cosine(sets.T.tocsr().astype(np.float32)), np.arange(len(self.popular))
+        items, ids = InnerProducts(sets.T.tocsr().astype(np.float32)), np.arange(len(self.popular))
         parts = np.array_split(ids, 1 + len(ids) // 128)
         gram = torch.cat([torch.from_numpy(items.with_rows(part)) for part in parts])
         gram.diagonal().add_(RIDGE)

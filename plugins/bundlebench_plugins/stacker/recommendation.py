@@ -19,7 +19,7 @@ from bundlebench.interfaces import (
     shuffled_ranks,
 )
 from bundlebench.nn import Sparse, inverse_power
-from bundlebench_plugins.shared.similarity import Cosine, dense_columns, unit_rows
+from bundlebench_plugins.shared.similarity import InnerProducts, dense_columns, unit_rows
 from bundlebench_plugins.stacker.matrices import (
     Operator,
     floats,
@@ -100,7 +100,7 @@ def _spectra(view: View) -> dict[str, Array]:
 
 def learn(view: View) -> dict[str, Array]:
     """The spectra, what the bundles hold now, and each bundle's nearest others by that."""
-    nearest = neighbours(Cosine(unit_rows(view.bundle_item, DAMPING)).with_rows, view.bundles)
+    nearest = neighbours(InnerProducts(unit_rows(view.bundle_item, DAMPING)).with_rows, view.bundles)
     others = keep_entries(nearest, nearest.indices != for_entries(nearest, np.arange(view.bundles)))
     return _spectra(view) | packed("nearest", others)
 
