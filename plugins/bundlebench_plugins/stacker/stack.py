@@ -132,8 +132,9 @@ class Stack(nn.Module):
         if not (first := list(islice(folds, MIXTURE_FOLDS))):
             return
         self._fit_mixture(first)
+        folds = chain((first.pop(0) for _ in range(len(first))), folds)  # each is freed once it is used
         inputs, labels, distinct = list[Tensor](), list[Tensor](), 0
-        for source, holdout in chain(first, folds):
+        for source, holdout in folds:
             distinct += len(np.unique(holdout.queries.ids))
             for block, targets in _answered(source, holdout):
                 _, ids, found = self.shortlisted(block)
