@@ -12,7 +12,7 @@ from bundlebench import load, registry
 from bundlebench.evaluation import validate
 from bundlebench.testing import fitted, scores_of, toy_split
 from bundlebench_plugins.baselines import ease
-from bundlebench_plugins.shared.similarity import Cosine
+from bundlebench_plugins.shared.similarity import InnerProducts
 
 
 def dense(task, name, **options):
@@ -103,7 +103,7 @@ def test_cosines_are_the_same_whichever_way_they_are_computed(rows, density):
         for shape, d in (((rows, 200), density), ((9, rows), 0.4))
     )
     assert_allclose(
-        Cosine(matrix).summed(sets), sets.toarray() @ matrix.toarray() @ matrix.toarray().T, rtol=1e-4
+        InnerProducts(matrix).summed(sets), sets.toarray() @ matrix.toarray() @ matrix.toarray().T, rtol=1e-4
     )
 
 
