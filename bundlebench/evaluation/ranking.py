@@ -31,19 +31,19 @@ def _largest(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
     return values, members.gather(1, best)
 
 
-def _break_ties(scores: Tensor, lowest: Tensor, k: int) -> Tensor:
-    """The k best of rows whose k-th score is `lowest`, with lower ids first among equals."""
-    above, level = scores > lowest, scores == lowest
-    room = k - above.sum(1, keepdim=True)
-    ids = (above | (level & (level.cumsum(1, dtype=torch.int32) <= room))).nonzero()[:, 1].view(-1, k)
-    return ids.gather(1, scores.gather(1, ids).argsort(dim=1, descending=True, stable=True))
-
-
 @lru_cache(maxsize=8)
-def _shuffle(candidates: int, width: int, device: torch.device) -> Tensor:
-    return torch.cat([torch.from_numpy(fixed_shuffle(candidates)), torch.arange(candidates, width)]).to(
-        device
-    )
+def _priorities(shuffled: int, width: int, device: torch.device) -> Tensor:
+    """Among equals, the higher goes first. They are floats, which torch compares and multiplies quickest."""
+    order = torch.cat([torch.from_numpy(fixed_shuffle(shuffled)), torch.arange(shuffled, width)])
+    return (width - order.argsort()).to(device, torch.float32 if width <= 2**24 else torch.float64)
+
+
+def _first_equals(scores: Tensor, values: Tensor, ids: Tensor, priorities: Tensor) -> Tensor:
+    """The ids, with those at the lowest of the values replaced by the first of all that have that score."""
+    k, lowest = ids.shape[1], values[:, -1:]
+    equals = _largest(scores.eq_(lowest).to(priorities.dtype).mul_(priorities), k)[1]
+    places = torch.arange(k, device=ids.device) - (values > lowest).sum(1, keepdim=True)
+    return torch.where(places < 0, ids, equals.gather(1, places.clamp_min(0)))
 
 
 def top_k(scores: Tensor, k: int, shuffled: bool = True) -> tuple[Tensor, Tensor]:
@@ -55,11 +55,15 @@ def top_k(scores: Tensor, k: int, shuffled: bool = True) -> tuple[Tensor, Tensor
     if scores.shape[1] <= k:
         scores = pad(scores, (0, k + 1 - scores.shape[1]), value=-torch.inf)
     values, ids = _largest(scores, k + 1)
-    tied = (values[:, 1:] == values[:, :-1]).any(1)
+    ties = values[:, 1:] == values[:, :-1]
     values, ids = values[:, :k], ids[:, :k]
-    if tied.any():
-        order = _shuffle(candidates if shuffled else 0, scores.shape[1], scores.device)
-        ids[tied] = order[_break_ties(scores[tied].index_select(1, order), values[tied, -1:], k)]
+    if ties.any():
+        priorities = _priorities(candidates if shuffled else 0, scores.shape[1], scores.device)
+        if len(cut := ties[:, -1].nonzero()[:, 0]):  # where equal scores lie on both sides of the k-th place
+            ids[cut] = _first_equals(scores.index_select(0, cut), values[cut], ids[cut], priorities)
+        order = priorities[ids].argsort(dim=1, descending=True)
+        order = order.gather(1, values.gather(1, order).argsort(dim=1, descending=True, stable=True))
+        ids = ids.gather(1, order)
     return values, ids.masked_fill(values == -torch.inf, -1)
 
 

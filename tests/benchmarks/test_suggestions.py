@@ -1,6 +1,9 @@
 import pytest
 
 import bundlebench
+from bundlebench import registry
+from bundlebench.evaluation import validate
+from bundlebench.testing import fitted
 
 
 @pytest.mark.parametrize("backbone", ["stacker", "crosscbr"])
@@ -21,3 +24,14 @@ def test_complete_one_bundle_of_youshu(benchmark, real_data, tmp_path, backbone)
     bundlebench.train("youshu", backbone, save=tmp_path / "m", **arguments)
     model = bundlebench.load_model(tmp_path / "m")
     assert len(benchmark(model.complete, ["5", "50", "500"])) == 10
+
+
+def test_stackers_test_pass_on_instacart(benchmark, real_data):
+    (split,) = bundlebench.load("instacart", real_data).splits["construction"]
+    model = fitted(split, registry.find("backbone", "stacker"))
+
+    def test_pass():
+        with model.scoring(model.view) as scorer:
+            return validate(scorer, split.test, split.train)
+
+    assert benchmark.pedantic(test_pass, rounds=1)["recall@20"] > 0.1
