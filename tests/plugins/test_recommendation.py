@@ -12,7 +12,7 @@ from bundlebench.fitting.method import ConfiguredPlugin
 from bundlebench.interfaces import keep_entries
 from bundlebench.testing import fitted, scores_of, toy_split
 from bundlebench_plugins.construction.parts import feedback
-from bundlebench_plugins.recommendation import coheat, lightgcn
+from bundlebench_plugins.recommendation import coheat, dcbr, lightgcn
 from bundlebench_plugins.recommendation.parts import contrasts, item_graphs
 
 SPLIT = toy_split("recommendation")
@@ -200,3 +200,10 @@ def test_lightgcn_never_shares_a_fit_with_the_feedback_features_model_of_that_na
     theirs = ConfiguredPlugin.of(feedback.LightGCN, nn.TrainingOptions(), COLD)
     # An identity lists every option, so no values can make these two equal.
     assert ours.identity[-1].keys() != theirs.identity[-1].keys()
+
+
+@pytest.mark.parametrize(("users", "bundles", "hidden"), [(40, 30, 5), (4, 3, 21)])
+def test_dcbrs_squared_guess_against_the_product_itself(users, bundles, hidden):
+    h, w = (torch.randn(rows, hidden, dtype=torch.float64, requires_grad=True) for rows in (users, bundles))
+    found, expected = 3 * dcbr.squares(h, w), 3 * (h @ w.T).square().sum()
+    assert_close(*((each, torch.autograd.grad(each, (h, w))) for each in (found, expected)))

@@ -146,6 +146,20 @@ def test_feedback_that_logs_purchases_is_rolled_back_with_them_and_honest_feedba
         assert_allclose(seen.user_item.toarray(), expected.toarray())
 
 
+@pytest.mark.parametrize("lists_answers", [True, False])
+def test_leans_on_the_history_only_if_validation_shows_that_it_lists_the_answers(lists_answers):
+    split, random = toy_split("recommendation"), np.random.default_rng(0)
+    bought, queries = split.train.user_bundle, Queries(np.arange(60), split.train.user_bundle)
+    hidden = sparse((random.random(bought.shape) < 0.02) & (bought.toarray() == 0))
+    logged = (bought + hidden if lists_answers else bought) @ split.train.bundle_item > 0
+    view, holdout = replace(split.train, user_item=logged.astype("f4")), Holdout(queries, hidden)
+    valid = holdout if lists_answers else split.valid
+    model = fitted(Split(view, valid, valid), Stacker)
+    assert model.backbone.leans == lists_answers
+    with model.scoring(model.view) as scorer:
+        assert (validate(scorer, holdout, view)["recall@20"] > 0.95) == lists_answers
+
+
 @pytest.mark.parametrize("asks_cold", [True, False])
 def test_cold_bundles_are_ordered_among_themselves_and_lead_only_if_validation_asks_for_them(asks_cold):
     split, cold = toy_split("recommendation"), np.arange(90) >= 66

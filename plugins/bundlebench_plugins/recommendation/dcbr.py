@@ -1,3 +1,4 @@
+from functools import reduce
 from itertools import combinations
 from typing import Any
 
@@ -76,6 +77,12 @@ class _Squares(Operation):
         return h @ (2 * gradient * of_w), w @ (2 * gradient * of_h)
 
 
+def squares(h: Tensor, w: Tensor) -> Tensor:
+    """‖H Wᵀ‖², the cheaper way."""
+    direct = len(h) * len(w) < (len(h) + len(w)) * w.shape[1] // 2
+    return (h @ w.T).square().sum() if direct else _Squares.of(h, w)
+
+
 @cited
 class DCBR(ThreeViews):
     """MultiCBR's views, contrasted with a user-bundle graph that a diffusion model rebuilds each epoch."""
@@ -116,7 +123,7 @@ class DCBR(ThreeViews):
         clean = torch.as_tensor(bought.toarray(), device=self.device)
         step = torch.randint(self.options.steps, users.shape, device=self.device)
         noised = self.schedule.noised(clean, step, torch.randn_like(clean))
-        # The guess, H Wᵀ, is much wider than H and is never formed. A column of ones carries the bias.
+        # The wide guess, H Wᵀ, need not be formed. A column of ones carries the bias.
         hidden, (outward,) = (
             self.denoiser.first_hidden(dropout(noised, 0.5, self.training), step),
             self.denoiser.rest,
@@ -124,7 +131,7 @@ class DCBR(ThreeViews):
         h, w = pad(hidden, (0, 1), value=1), torch.cat([outward.weight, outward.bias[:, None]], 1)  # type: ignore[list-item, index]
         weights = take(self.step_weights.to(self.device), step) / clean.numel()
         # ‖guess − x‖² = ‖guess‖² − 2 guess·x + ‖x‖², where x is sparse and binary.
-        rebuilding = _Squares.of(h * weights.sqrt()[:, None], w) + weights @ (
+        rebuilding = squares(h * weights.sqrt()[:, None], w) + weights @ (
             clean.sum(1) - 2 * torch.linalg.vecdot(h, Sparse(bought) @ w)
         )
         aligning = mse_loss(
@@ -139,7 +146,8 @@ class DCBR(ThreeViews):
         The steps are linear outside the hidden layer, so they run on x·W, which is much narrower than x.
         """
         (inward, biases), (outward,) = self.denoiser.first_layer(), self.denoiser.rest
-        round_trip, shift = outward.weight.T @ inward, outward.bias @ inward  # type: ignore[operator]
+        back, shift = outward.weight.T, outward.bias @ inward  # type: ignore[operator]
+        round_trip = [back, inward] if 2 * len(inward) < len(back) else [back @ inward]
         # All users without a bundle get the same answer.
         active = row_counts(self.interactions) > 0
         kinds = np.where(active, np.arange(len(active)), active.argmin())
@@ -148,10 +156,8 @@ class DCBR(ThreeViews):
         for hidden in (Sparse(self.interactions[users]) @ inward).split(DENOISER_BATCH):
             for step in range(self.options.steps - 1, 0, -1):
                 of_guess, of_self = self.schedule.reverse_weights(step)
-                hidden = (
-                    of_guess * torch.addmm(shift, (hidden + biases[step]).tanh(), round_trip)
-                    + of_self * hidden
-                )
+                guess = reduce(torch.mm, round_trip, (hidden + biases[step]).tanh()) + shift
+                hidden = of_guess * guess + of_self * hidden
             found.append(outward((hidden + biases[0]).tanh()).argmax(1).cpu())
         return torch.cat(found)[places]
 

@@ -8,10 +8,12 @@ from pydantic import PositiveInt
 from torch import Tensor
 
 from bundlebench.interfaces import Array, Backbone, Context, Options, Queries, Range, Scorer, View
-from bundlebench.nn import load_module_state, module_state
+from bundlebench.nn import Sparse, load_module_state, module_state
 from bundlebench_plugins.papers import cited
+from bundlebench_plugins.shared.similarity import dense_columns
 from bundlebench_plugins.stacker import construction, recommendation
 from bundlebench_plugins.stacker.evidence import Explainer, Reason
+from bundlebench_plugins.stacker.matrices import logs_purchases
 from bundlebench_plugins.stacker.stack import Block, Fold, Signals, SignalSource, Stack, blocks
 
 Signal = Literal[
@@ -21,6 +23,8 @@ Signal = Literal[
 ]  # fmt: skip
 COLD_SHARES, CLEAR_GAIN = (0.02, 0.5, 0.999), 1.1
 """The shares of the probability that cold bundles may get. Each must raise validation's score so much."""
+LEAN = 100
+"""On the share of a bundle's items that the user has. It is so heavy that the rest only breaks ties."""
 COLD_NOISE = 0.4
 """Cold lists have few distinct bundles, which the network would otherwise learn by heart."""
 
@@ -52,7 +56,7 @@ class Stacker(Backbone):
         self.learnt: dict[str, Array] = {}
         self.stacks = torch.nn.ModuleDict()
         """One for `all` the candidates, and one for any `cold` bundles, which have no buyer."""
-        self.cold_share = COLD_SHARES[0]
+        self.cold_share, self.leans = COLD_SHARES[0], False
 
     def _used(self, source: SignalSource) -> SignalSource:
         def used(queries: Queries) -> Signals:
@@ -73,12 +77,19 @@ class Stacker(Backbone):
             return stack
 
         self.stacks["all"] = fitted(self.task.folds(view, self.learnt, random), epochs)
-        if view.task == "recommendation" and len(recommendation.cold_bundles(view)):
+        if view.task == "construction":
+            return
+        if len(recommendation.cold_bundles(view)):
             folds = recommendation.cold_folds(view, self.learnt, random)
             self.stacks["cold"] = fitted(folds, (epochs + 1) // 2, COLD_NOISE)
-            self._choose_cold_share(context)
+        # A second fit is told the first one's scores in turn, so it must ask in the same order.
+        if (logged := logs_purchases(view)) or "cold" in self.stacks:
+            score = self._choose_cold_share(context)
+        if logged:  # the folds hid their answers from the feedback, which may yet list the real ones
+            self.leans = True
+            self.leans = context.validate()["ndcg@20"] > CLEAR_GAIN * score
 
-    def _choose_cold_share(self, context: Context) -> None:
+    def _choose_cold_share(self, context: Context) -> float:
         """Training data cannot tell how much will be asked about new bundles, but validation data can."""
         best, chosen = 0.0, self.cold_share
         for self.cold_share in COLD_SHARES:
@@ -86,6 +97,7 @@ class Stacker(Backbone):
                 break
             best, chosen = score, self.cold_share if score else chosen
         self.cold_share = chosen
+        return best
 
     def scorer(self, view: View) -> Scorer:
         source = self._used(self.task.Source(view, self.learnt))
@@ -99,6 +111,9 @@ class Stacker(Backbone):
                 chances.mul_(1 - self.cold_share).index_add_(
                     1, torch.from_numpy(cold), self.cold_share * among_cold
                 )
+            if self.leans:
+                shares = Sparse(view.bundle_item).row_mean() @ dense_columns(view.user_item[queries.ids])
+                return chances.log_().add_(shares.T, alpha=LEAN)
             return chances.log_()
 
         def in_blocks(queries: Queries) -> Tensor:
@@ -130,12 +145,13 @@ class Stacker(Backbone):
 
     def state(self) -> dict[str, Array]:
         learnt = {f"learnt.{name}": values for name, values in self.learnt.items()}
-        return learnt | module_state(self.stacks) | {"cold_share": np.array([self.cold_share])}
+        chosen = {"cold_share": np.array([self.cold_share]), "leans": np.array([self.leans])}
+        return learnt | module_state(self.stacks) | chosen
 
     def load_state(self, state: Mapping[str, Array]) -> None:
         learnt = [name for name in state if name.startswith("learnt.")]
         self.learnt = {name.removeprefix("learnt."): state[name].copy() for name in learnt}
-        self.cold_share = float(state["cold_share"][0])
+        self.cold_share, self.leans = float(state["cold_share"][0]), bool(state["leans"][0])
         for name in ("all", "cold"):
             if f"{name}.units" in state:
                 sizes = len(state[f"{name}.weights"]), len(state[f"{name}.units"])
