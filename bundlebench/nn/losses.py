@@ -67,7 +67,7 @@ def info_nce(a: Tensor, b: Tensor, temperature: float, counts: Tensor | None = N
     """−mean_j log softmax_k(cos(a_j, b_k)/τ) at k = j. With `counts`, row j stands for that many rows."""
     unit_a = normalise(a, temperature**-0.5)
     unit_b = unit_a if b is a else normalise(b, temperature**-0.5)
-    own = torch.linalg.vecdot(unit_a, unit_b)
+    own: Tensor = torch.linalg.vecdot(unit_a, unit_b)
     return log_partition(unit_a, unit_b, counts) - (
         own.mean() if counts is None else own @ counts.to(own) / counts.sum()
     )

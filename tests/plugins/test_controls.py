@@ -53,6 +53,6 @@ def test_discount_takes_the_largest_gamma_that_costs_two_percent(splits, task, b
                 model.enhancers["discount"].gamma
             )
 
-    (plain, _), (chosen, gamma) = recall(gamma=0), recall()
-    assert gamma > 0 and chosen >= 0.98 * plain > recall(gamma=gamma * 2 ** (1 / 8))[0]
-    assert recall(cost=0.3)[1] > gamma
+    plain, _ = recall(gamma=0)
+    for kept, (chosen, gamma) in ((0.98, recall()), (0.7, recall(cost=0.3))):
+        assert gamma > 0 and chosen >= kept * plain > recall(gamma=gamma * 2 ** (1 / 8))[0]

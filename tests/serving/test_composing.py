@@ -69,5 +69,22 @@ def test_explanations_name_items_by_their_titles_and_bundles_by_their_ids(model)
         rows for _, rows in talker.recommend([talker.manifest.users[0], "~new"], explain=True).groupby("user")
     )
     assert known["why"].equals("Near " + known["bundle"]) and set(stranger["why"]) == {"A best seller"}
-    with pytest.raises(UsageError, match="knn cannot explain"):
-        model.complete(ITEMS[:1], explain=True)
+    with pytest.raises(UsageError, match="multidae cannot explain"):
+        bundlebench.train(
+            SHOP,
+            "multidae",
+            epochs=1,
+            baselines=False,
+            options={"multidae": {"content": False, "feedback": False}},
+        ).complete(ITEMS[:1], explain=True)
+
+
+@pytest.mark.parametrize("name", ["pair-counts", "knn", "ease"])
+def test_a_baseline_that_train_may_save_explains_itself_by_counting_the_bundles(name):
+    model = bundlebench.train(SHOP, name, task="construction", baselines=False)
+    table, (best,) = (
+        pd.read_csv(SHOP / "bundle_item.csv"),
+        model.complete("COF-001", k=1, explain=True).itertuples(),
+    )
+    first, second = (set(table["bundle"][table["item"] == item]) for item in ("COF-001", best.item))
+    assert best.why.startswith(f"In {len(first & second)} bundles with ")

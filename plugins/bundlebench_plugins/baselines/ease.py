@@ -7,10 +7,11 @@ from pydantic import PositiveFloat
 from scipy.sparse import vstack
 from torch import Tensor
 
-from bundlebench.interfaces import Options, Queries, Scorer, View
+from bundlebench.interfaces import Explainer, Options, Queries, Scorer, View
 from bundlebench.nn import Sparse
 from bundlebench_plugins.baselines.validated import PickedOnValidation
 from bundlebench_plugins.papers import cited
+from bundlebench_plugins.shared.evidence import StrongestEvidence
 from bundlebench_plugins.shared.option_types import Some
 
 MOST_CANDIDATES = {"recommendation": 25_800, "construction": 5_000}
@@ -83,3 +84,6 @@ class EASE(PickedOnValidation):
             return alone.T + regressed.T.index_copy(1, popular, fitted)
 
         return score
+
+    def explainer(self, view: View) -> Explainer:
+        return StrongestEvidence.among(view, "regression", "feedback", "spectrum")

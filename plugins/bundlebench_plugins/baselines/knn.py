@@ -6,9 +6,10 @@ import torch
 from pydantic import PositiveFloat
 from scipy.sparse import hstack
 
-from bundlebench.interfaces import Options, Queries, Scorer, View, row_counts
+from bundlebench.interfaces import Explainer, Options, Queries, Scorer, View, row_counts
 from bundlebench.nn import Sparse
 from bundlebench_plugins.baselines.validated import PickedOnValidation
+from bundlebench_plugins.shared.evidence import StrongestEvidence
 from bundlebench_plugins.shared.option_types import Share, Some
 from bundlebench_plugins.shared.similarity import InnerProducts, unit_rows
 
@@ -55,3 +56,6 @@ class KNN(PickedOnValidation):
             return (bought @ similarity.T.contiguous().pow_(power)).T
 
         return score
+
+    def explainer(self, view: View) -> Explainer:
+        return StrongestEvidence.among(view, "pairs", "feedback", "similar-bundles", "same-items")

@@ -3,8 +3,9 @@ from typing import Any
 
 import numpy as np
 
-from bundlebench.interfaces import Array, Scorer, View, row_counts
+from bundlebench.interfaces import Array, Explainer, Scorer, View, row_counts
 from bundlebench_plugins.baselines.validated import PickedOnValidation
+from bundlebench_plugins.shared.evidence import StrongestEvidence
 from bundlebench_plugins.shared.similarity import InnerProducts
 
 
@@ -32,3 +33,6 @@ class Overlap(PickedOnValidation):
         sizes = np.maximum(row_counts(view.bundle_item), 1, dtype=np.float32) ** self.setting[0]
         # Dividing whole counts keeps equal shares exactly tied.
         return lambda queries: bundles.with_vectors(view.user_item[queries.ids]) / sizes
+
+    def explainer(self, view: View) -> Explainer:
+        return StrongestEvidence.among(view, "like-history")

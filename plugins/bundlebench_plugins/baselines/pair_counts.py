@@ -1,4 +1,5 @@
-from bundlebench.interfaces import Backbone, Scorer, View
+from bundlebench.interfaces import Backbone, Explainer, Scorer, View
+from bundlebench_plugins.shared.evidence import StrongestEvidence
 from bundlebench_plugins.shared.similarity import InnerProducts
 
 
@@ -13,3 +14,6 @@ class PairCounts(Backbone):
     def scorer(self, view: View) -> Scorer:
         items = InnerProducts(view.bundle_item.T.tocsr())
         return lambda queries: items.summed(queries.known)
+
+    def explainer(self, view: View) -> Explainer:
+        return StrongestEvidence.among(view, "pairs")

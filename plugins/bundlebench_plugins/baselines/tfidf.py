@@ -1,6 +1,7 @@
 from typing import Any
 
-from bundlebench.interfaces import Backbone, Scorer, View
+from bundlebench.interfaces import Backbone, Explainer, Scorer, View
+from bundlebench_plugins.shared.evidence import StrongestEvidence
 from bundlebench_plugins.shared.similarity import InnerProducts, has_words, tfidf
 
 
@@ -19,3 +20,6 @@ class TFIDF(Backbone):
     def scorer(self, view: View) -> Scorer:
         texts = InnerProducts(tfidf(view.texts or ()))
         return lambda queries: texts.with_sets(queries.known)
+
+    def explainer(self, view: View) -> Explainer:
+        return StrongestEvidence.among(view, "words")

@@ -1,7 +1,8 @@
 import numpy as np
 import torch
 
-from bundlebench.interfaces import Array, Backbone, Queries, Scorer, View, column_counts
+from bundlebench.interfaces import Array, Backbone, Explainer, Queries, Scorer, View, column_counts
+from bundlebench_plugins.shared.evidence import StrongestEvidence
 
 
 class Random(Backbone):
@@ -32,3 +33,6 @@ class Popularity(Backbone):
     def scorer(self, view: View) -> Scorer:
         counts = column_counts(view.examples).astype(np.float32)
         return lambda queries: np.broadcast_to(counts, (len(queries), len(counts)))
+
+    def explainer(self, view: View) -> Explainer:
+        return StrongestEvidence.among(view, "sales")

@@ -131,7 +131,7 @@ class DCBR(ThreeViews):
         h, w = pad(hidden, (0, 1), value=1), torch.cat([outward.weight, outward.bias[:, None]], 1)  # type: ignore[list-item, index]
         weights = take(self.step_weights.to(self.device), step) / clean.numel()
         # ‖guess − x‖² = ‖guess‖² − 2 guess·x + ‖x‖², where x is sparse and binary.
-        rebuilding = squares(h * weights.sqrt()[:, None], w) + weights @ (
+        rebuilding: Tensor = squares(h * weights.sqrt()[:, None], w) + weights @ (
             clean.sum(1) - 2 * torch.linalg.vecdot(h, Sparse(bought) @ w)
         )
         aligning = mse_loss(
@@ -146,7 +146,7 @@ class DCBR(ThreeViews):
         The steps are linear outside the hidden layer, so they run on x·W, which is much narrower than x.
         """
         (inward, biases), (outward,) = self.denoiser.first_layer(), self.denoiser.rest
-        back, shift = outward.weight.T, outward.bias @ inward  # type: ignore[operator]
+        back, shift = outward.get_parameter("weight").T, outward.get_parameter("bias") @ inward
         round_trip = [back, inward] if 2 * len(inward) < len(back) else [back @ inward]
         # All users without a bundle get the same answer.
         active = row_counts(self.interactions) > 0

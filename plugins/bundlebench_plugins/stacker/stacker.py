@@ -1,5 +1,5 @@
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -7,12 +7,12 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor
 
-from bundlebench.interfaces import Array, Backbone, Context, Options, Queries, Range, Scorer, View
+from bundlebench.interfaces import Array, Backbone, Context, Explainer, Options, Queries, Range, Scorer, View
 from bundlebench.nn import Sparse, load_module_state, module_state
 from bundlebench_plugins.papers import cited
+from bundlebench_plugins.shared.evidence import StrongestEvidence
 from bundlebench_plugins.shared.similarity import dense_columns
 from bundlebench_plugins.stacker import construction, recommendation
-from bundlebench_plugins.stacker.evidence import Explainer, Reason
 from bundlebench_plugins.stacker.matrices import logs_purchases
 from bundlebench_plugins.stacker.stack import Block, Fold, Signals, SignalSource, Stack, blocks
 
@@ -122,26 +122,18 @@ class Stacker(Backbone):
 
         return in_blocks
 
-    def explainer(self, view: View) -> Callable[[Queries, Array, Array], list[Reason]]:
-        """For each pair of a row of the queries and a candidate, its strongest evidence in plain words."""
-        source, explain = self._used(self.task.Source(view, self.learnt)), Explainer(view)
+    def explainer(self, view: View) -> Explainer:
+        source = self._used(self.task.Source(view, self.learnt))
         weights = self.stacks["all"].get_buffer("weights")
 
-        def reasons(queries: Queries, rows: Array, candidates: Array) -> list[Reason]:
-            found = dict[int, Reason]()
-            for row in np.unique(rows):
-                query, places = queries[row : row + 1], np.flatnonzero(rows == row)
-                signals, ids = source(query), torch.tensor(candidates[places]).long()
-                votes = Block(signals, query.known).at(ids[None])[1][0] * weights
-                shares = defaultdict[str, Any](float)
-                for (name, _), share in zip(signals.votes, votes.T.numpy(), strict=True):
-                    shares[name] += share
-                found.update(
-                    zip(places, explain(query.ids[0], query.known, candidates[places], shares), strict=True)
-                )
-            return [found[place] for place in range(len(rows))]
+        def shares_of_the_mixture(query: Queries, candidates: Array) -> dict[str, Array]:
+            signals, shares = source(query), defaultdict[str, Any](float)
+            votes = Block(signals, query.known).at(torch.tensor(candidates).long()[None])[1][0] * weights
+            for (name, _), share in zip(signals.votes, votes.T.numpy(), strict=True):
+                shares[name] += share
+            return shares
 
-        return reasons
+        return StrongestEvidence(view, shares_of_the_mixture)
 
     def state(self) -> dict[str, Array]:
         learnt = {f"learnt.{name}": values for name, values in self.learnt.items()}

@@ -1,14 +1,14 @@
 """Why a candidate was suggested, as a count that can be checked against the data."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy.sparse import csr_array, eye_array
 
-from bundlebench.interfaces import Array, Matrix, View, binary_matrix, row_counts
+from bundlebench.interfaces import Array, Matrix, Queries, View, binary_matrix, row_counts
 from bundlebench_plugins.shared.similarity import words
 
 Reason: TypeAlias = tuple[str, str | None, int]
@@ -105,24 +105,39 @@ def _for_bundles(view: View) -> list[Evidence]:
     ]
 
 
-class Explainer:
-    def __init__(self, view: View) -> None:
+class StrongestEvidence:
+    """An explainer. `shares` gives, for one query and some candidates, what each signal did for each."""
+
+    def __init__(self, view: View, shares: Callable[[Queries, Array], Mapping[str, Any]]) -> None:
         noun = "order" if view.orders else "bundle"
         if view.task == "construction":
             self.evidence, self.sold = _for_items(view, noun), f"In {{n}} {noun}{{s}} in all"
         else:
             self.evidence, self.sold = _for_bundles(view), "Bought by {n} user{s} in all"
-        self.sales = view.examples.sum(0)
+        self.sales, self.shares = view.examples.sum(0), shares
 
-    def __call__(
-        self, query: int, known: Matrix, candidates: Array, shares: Mapping[str, Array]
-    ) -> list[Reason]:
-        """For each candidate, of the evidence that it has, that whose signals gave it most of the mixture."""
-        sales = self.sales[candidates].astype(int)
-        found = [evidence.reasons(query, known, candidates) for evidence in self.evidence]
-        found.append([_reason(self.sold, count) if count else None for count in sales])
-        groups = [*(evidence.signals for evidence in self.evidence), ("sales",)]
-        strengths = [sum((shares.get(name, 0) for name in group), np.zeros(len(sales))) for group in groups]
+    @classmethod
+    def among(cls, view: View, *signals: str) -> "StrongestEvidence":
+        """For a method that rests on these signals, the first the most."""
+        return cls(view, lambda *_: {name: -place for place, name in enumerate(signals)})
+
+    def __call__(self, queries: Queries, rows: Array, candidates: Array) -> list[Reason]:
+        found = dict[int, Reason]()
+        for row in np.unique(rows):
+            places = np.flatnonzero(rows == row)
+            found.update(zip(places, self._reasons(queries[row : row + 1], candidates[places]), strict=True))
+        return [found[place] for place in range(len(rows))]
+
+    def _reasons(self, query: Queries, candidates: Array) -> list[Reason]:
+        """For each candidate, of the evidence that it has, that whose signals did the most."""
+        shares, none = self.shares(query, candidates), np.zeros(len(candidates))
+        used = [evidence for evidence in self.evidence if shares.keys() & evidence.signals]
+        found = [evidence.reasons(query.ids[0], query.known, candidates) for evidence in used]
+        strengths = [sum((shares.get(name, 0) for name in evidence.signals), none) for evidence in used]
+        found.append(
+            [_reason(self.sold, count) if count else None for count in self.sales[candidates].astype(int)]
+        )
+        strengths.append(none + shares.get("sales", -np.inf))
         strongest_first = np.argsort(-np.array(strengths).T, 1, kind="stable")
         return [
             next(filter(None, (found[kind][at] for kind in kinds)), ("No direct evidence", None, -1))
