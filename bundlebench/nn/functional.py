@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import embedding_bag, leaky_relu
 
 from bundlebench.interfaces import Queries, Scorer
-from bundlebench.nn.kernels import compiled_for
+from bundlebench.nn.kernels import ascending, compiled_for
 from bundlebench.nn.kernels.operation import Operation
 
 
@@ -36,6 +36,8 @@ class _Take(Operation):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        if ascending(ctx.ids, ctx.rows):
+            return gradient.new_zeros(ctx.rows, gradient.shape[1]).index_add_(0, ctx.ids, gradient), None
         # Summing each row's copies as a bag is three times quicker than `index_add`.
         copies = torch.bincount(ctx.ids, minlength=ctx.rows)
         order = torch.from_numpy(ctx.ids.numpy().argsort(kind="stable"))

@@ -113,6 +113,8 @@ def test_attention_over_sets_of_many_sizes(random, vectors, device):
 def test_take(random, vectors, device, count):
     x, ids = vectors(700, 3), torch.randint(690, (count, 2), device=device)
     same(nn.take(x, ids), x[ids], x)
+    long, distinct = vectors(2 * count, 2), torch.arange(1, 2 * count, 2, device=device)
+    same(nn.take(long, distinct), long[1::2], long)
 
 
 def test_layer_sum(random, vectors):

@@ -45,7 +45,7 @@ def compiled_for(*tables: Tensor, strips: bool = False) -> Any:
 
 
 def ascending(rows: Tensor | None, nodes: int) -> bool:
-    """Whether the compiled kernels can take these rows. They check no bounds, and need distinct rows."""
+    """Whether the rows are distinct, in order and in range. The compiled kernels rely on it."""
     if rows is None:
         return True
     ids = rows.numpy()
