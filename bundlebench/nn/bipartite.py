@@ -86,6 +86,8 @@ class Bipartite:
         return layer_sum(left, weights, unit), layer_sum(right, weights, unit)
 
     def _compiled_for(self, sides: Sides, rows: Rows) -> Any:
-        fused, nodes = type(self).__call__ is Bipartite.__call__ and compiled_for(*sides), self.to_left.shape
-        fit = [each.shape for each in sides] == [(count, sides[0].shape[-1]) for count in nodes]
-        return fused and fit and all(map(ascending, rows, nodes)) and fused
+        nodes, width = self.to_left.shape, sides[0].shape[-1]
+        fit = [each.shape for each in sides] == [(count, width) for count in nodes]
+        # A subclass may hop in its own way.
+        fused = fit and type(self).__call__ is Bipartite.__call__ and compiled_for(*sides)
+        return fused if fused and all(map(ascending, rows, nodes)) else None
