@@ -5,6 +5,8 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 RUNS = $(VENV)/.runs
 READY = $(VENV)/.installed
+# Their marked tables follow from the committed records, so another --out leaves them alone.
+PAGES = $(if $(findstring --out,$(ARGS)),,--page README.md --page docs/findings.md)
 
 .PHONY: run test lint check boards bench install
 
@@ -21,10 +23,10 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 check: $(RUNS)
-	$(BIN)/bundlebench leaderboard --check $(ARGS)
+	$(BIN)/bundlebench leaderboard --check $(PAGES) $(ARGS)
 
 boards: $(RUNS)
-	$(BIN)/bundlebench leaderboard $(ARGS)
+	$(BIN)/bundlebench leaderboard $(PAGES) $(ARGS)
 
 bench: $(READY)
 	$(BIN)/pytest tests/benchmarks --benchmark-only $(ARGS)

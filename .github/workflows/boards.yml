@@ -63,7 +63,7 @@ jobs:
           GH_TOKEN: ${{ github.token }}
           BRANCH: boards-${{ github.run_id }}-${{ github.run_attempt }}
         run: |
-          git add leaderboards
+          git add leaderboards README.md docs/findings.md
           if git diff --cached --quiet; then
             echo "There is no new record." >> "$GITHUB_STEP_SUMMARY"
             exit 0

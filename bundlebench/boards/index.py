@@ -1,6 +1,6 @@
 """The index of the boards: whether each enhancer helps, then each dataset's winners, then the detail."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from bundlebench.boards.formats import counted, escape, markdown_table
 from bundlebench.boards.pages import PAGE, overview, page, slug
@@ -19,11 +19,12 @@ VERDICTS = (
 )
 
 
-def _path(dataset: str) -> str:
-    return f"{folder_name(dataset)}/{PAGE}"
+def board_path(dataset: str, root: str = "") -> str:
+    """`root` leads from the page that holds the link to the folder of boards."""
+    return f"{root}{folder_name(dataset)}/{PAGE}"
 
 
-def _verdict_first(gain: Gain) -> str:
+def verdict_first(gain: Gain) -> str:
     verdict, comma, bound = gain.in_words.partition(",")
     return f"**{verdict}**: {gain}{comma}{bound}"
 
@@ -33,22 +34,22 @@ def _pooled(enhancer: str, table: Table) -> list[Comparison]:
     return [each for each in at_headline if each.row.record.enhancer == enhancer]
 
 
-def _verdict(enhancer: str, its: Sequence[Table]) -> str:
+def _verdict(enhancer: str, its: Sequence[Table], root: str) -> str:
     if not (found := {table: own for table in its if (own := _pooled(enhancer, table))}):
         return ""
     meant = next(iter(found.values()))[0].row.record.enhancers[0].judged_on
     table = next((t for name in meant for t in found if t.record.scenario.name == name), next(iter(found)))
-    lines = [_verdict_first(each.gain) for each in found[table] if not each.against.record.enhancers]
+    lines = [verdict_first(each.gain) for each in found[table] if not each.against.record.enhancers]
     # A mean over conditions can hide a clear gain under one of them.
     key = (each for each in pooled_gains(table) if each.condition in table.key_conditions[1:])
     clear = [each for each in key if each.title == enhancer and each.gain.is_clear]
-    lines += [f"<sub>At {escape(each.condition)}, {_verdict_first(each.gain)}</sub>" for each in clear]
+    lines += [f"<sub>At {escape(each.condition)}, {verdict_first(each.gain)}</sub>" for each in clear]
     controls = [each for each in found[table] if each.against.record.enhancers]
     if best := min(controls, key=lambda each: each.gain.mean, default=None):
-        lines.append(f"Against {escape(best.against.record.enhancer)}, {_verdict_first(best.gain)}")
+        lines.append(f"Against {escape(best.against.record.enhancer)}, {verdict_first(best.gain)}")
     where = escape(table.title + at(table.headline.condition))
     facts = [
-        f"[{where}]({_path(table.record.dataset.name)}#{slug(table)})",
+        f"[{where}]({board_path(table.record.dataset.name, root)}#{slug(table)})",
         counted(found[table][0].backbones, "backbone", "backbones"),
         counted(table.headline.queries, "query", "queries"),
         *sorted({escape(m) for r in table.rows if r.record.enhancer == enhancer for m in r.record.marks}),
@@ -56,37 +57,48 @@ def _verdict(enhancer: str, its: Sequence[Table]) -> str:
     return "<br>".join([*lines, f"<sub>{', '.join(facts)}</sub>"])
 
 
-def _matrix(by_dataset: Mapping[str, Sequence[Table]]) -> Iterator[str]:
-    """Datasets down, and across the enhancers that are no one's control."""
+def matrix(by_dataset: Mapping[str, Sequence[Table]], enhancers: Sequence[str] = (), root: str = "") -> str:
+    """Datasets down, and across these enhancers, or else all that are no one's control."""
     rows = (row for its in by_dataset.values() for table in its for row in table.rows if not row.caveats)
     used = [row.record for row in rows if row.record.enhancers]
     controls = {name for record in used for part in record.enhancers for name in part.control}
     used.sort(key=lambda record: (record.task != "recommendation", record.enhancer))
-    enhancers = list(dict.fromkeys(record.enhancer for record in used if record.enhancer not in controls))
+    enhancers = enhancers or list(dict.fromkeys(r.enhancer for r in used if r.enhancer not in controls))
     lines = [
-        [f"[{escape(name)}]({_path(name)}){small(sorted({mark for t in its for mark in t.marks}))}", *cells]
+        [
+            f"[{escape(name)}]({board_path(name, root)}){small(sorted({m for t in its for m in t.marks}))}",
+            *cells,
+        ]
         for name, its in by_dataset.items()
-        if any(cells := [_verdict(enhancer, its) for enhancer in enhancers])
+        if any(cells := [_verdict(enhancer, its, root) for enhancer in enhancers])
     ]
-    if lines:
-        yield from ("## Does it help?", VERDICTS)
-        yield markdown_table(["Dataset", *map(escape, enhancers)], lines, "l" * (1 + len(enhancers)))
+    header = ["Dataset", *map(escape, enhancers)]
+    return markdown_table(header, lines, "l" * len(header)) if lines else ""
 
 
-def index(by_dataset: Mapping[str, Sequence[Record]]) -> str:
+def main_tables(by_dataset: Mapping[str, Sequence[Record]]) -> dict[str, list[Table]]:
     """Synthetic datasets are left out, so that trying the suite changes no committed file."""
     shown = {}
     for name, records in sorted(by_dataset.items()):
         if not records[0].dataset.synthetic:
             current = [table for table in tables(records) if not table.superseded]
             shown[name] = [table for table in current if not table.labels] or current
-    blocks = ["# Leaderboards", *_matrix(shown)]
+    return shown
+
+
+def index(shown: Mapping[str, Sequence[Table]]) -> str:
+    blocks = ["# Leaderboards"]
+    if verdicts := matrix(shown):
+        blocks += ["## Does it help?", VERDICTS, verdicts]
     if firsts := [
-        (f"{name}, {first.title}", _path(name), first)
+        (f"{name}, {first.title}", board_path(name), first)
         for name, its in shown.items()
         for first, *_ in grouped(its, lambda table: table.record.task).values()
     ]:
         blocks += ["## Winners", overview(firsts, "Dataset"), "## Every scenario"]
     for name, its in shown.items():
-        blocks += [f"### [{escape(name)}]({_path(name)})", overview((t.title, _path(name), t) for t in its)]
+        blocks += [
+            f"### [{escape(name)}]({board_path(name)})",
+            overview((t.title, board_path(name), t) for t in its),
+        ]
     return page([*blocks, "A synthetic dataset's board is in its own folder, and is not listed here."])

@@ -1,6 +1,7 @@
 """Writes the boards, and checks that they follow from the records."""
 
 import re
+import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeAlias
@@ -8,9 +9,10 @@ from typing import TypeAlias
 import pandas as pd
 
 from bundlebench.boards import runs
+from bundlebench.boards.excerpts import refilled
 from bundlebench.boards.figures import STAMP, Chart
 from bundlebench.boards.formats import counted, one_line, render
-from bundlebench.boards.index import index
+from bundlebench.boards.index import index, main_tables
 from bundlebench.boards.pages import MARK, PAGE, dataset_files
 from bundlebench.errors import BundleBenchError, UsageError
 from bundlebench.records.comparisons import enhancer_gains, pooled_gains
@@ -93,18 +95,22 @@ def stale(files: Files) -> list[Path]:
     ]
 
 
+def _write(files: Files) -> None:
+    for path, wanted in files.items():
+        if wanted is None:
+            path.unlink(missing_ok=True)
+            continue
+        with atomic(path) as partial:
+            partial.write_text(wanted.svg() if isinstance(wanted, Chart) else wanted, "utf-8", newline="\n")
+
+
 def update(files: Files) -> None:
     """Bring the stale files up to date, each in one step. Someone else's page is never replaced."""
     changes = {path: files[path] for path in stale(files)}
     for path, wanted in changes.items():
         if isinstance(wanted, str) and _read(path) and not _is_ours(path):
             raise UsageError(f"{path} is not a board, so it is not replaced. Move it, or use another --out.")
-    for path, wanted in changes.items():
-        if wanted is None:
-            path.unlink(missing_ok=True)
-            continue
-        with atomic(path) as partial:
-            partial.write_text(wanted.svg() if isinstance(wanted, Chart) else wanted, "utf-8", newline="\n")
+    _write(changes)
 
 
 def _by_dataset(out: Path, folder: str = "*") -> dict[str, list[Record]]:
@@ -137,26 +143,33 @@ def write_boards(out: Path, datasets: Iterable[str]) -> list[Path]:
         by_dataset = {name: its for folder in folders for name, its in _by_dataset(out, folder).items()}
         files = _files(out, by_dataset, folders)
         if not (out / PAGE).exists() or not all(its[0].dataset.synthetic for its in by_dataset.values()):
-            files[out / PAGE] = index(_by_dataset(out))
+            files[out / PAGE] = index(main_tables(_by_dataset(out)))
         update(files)
     return [out / folder_name(name) / PAGE for name in by_dataset]
 
 
-def leaderboard(out: Path | str = "leaderboards", check: bool = False) -> list[Path]:
+def leaderboard(
+    out: Path | str = "leaderboards", check: bool = False, page: Path | str | Sequence[Path | str] = ()
+) -> list[Path]:
     """Draw every board from the records in `out`, and return the index and the datasets' pages.
 
-    With `check`, write nothing, and raise if a board does not follow from its records.
+    `page` names Markdown files of your own, whose marked tables are filled in too.
+    With `check`, write nothing, and raise if a board or such a table does not follow from its records.
     """
     out = Path(out)
     by_dataset = _by_dataset(out)
-    files = _files(out, by_dataset, ["*"])
+    files, shown = _files(out, by_dataset, ["*"]), main_tables(by_dataset)
     if by_dataset or _is_ours(out / PAGE):
-        files[out / PAGE] = index(by_dataset)
+        files[out / PAGE] = index(shown)
+    own = {
+        path: refilled(path, shown, out)
+        for path in map(Path, [page] if isinstance(page, str | Path) else page)
+    }
     if not check:
         update(files)
-    elif wrong := stale(files):
+        _write({path: own[path] for path in stale(own)})
+    elif wrong := stale(files | own):
         listed = "".join(f"\n  {path}" for path in wrong)
-        raise BundleBenchError(
-            f"These do not follow from the records. Run `bundlebench leaderboard`.{listed}"
-        )
+        command = shlex.join(["bundlebench", "leaderboard", *(f"--page={path}" for path in own)])
+        raise BundleBenchError(f"These do not follow from the records. Run `{command}`.{listed}")
     return [out / PAGE, *(out / folder_name(name) / PAGE for name in by_dataset)] if by_dataset else []

@@ -122,10 +122,13 @@ def compare(
 @app.command()
 def leaderboard(
     check: Annotated[bool, Option("--check", help="Write nothing, and fail if a board is stale.")] = False,
+    page: Annotated[
+        list[Path] | None, Option(metavar="FILE.md", help="Fill in this page's marked tables too.")
+    ] = None,
     out: Out = DEFAULT_OUT,
 ) -> None:
     """Draw the boards from the records."""
-    pages = bundlebench.leaderboard(out, check=check)
+    pages = bundlebench.leaderboard(out, check=check, page=page or ())
     if not pages:
         print(f"There are no records in {out}.", file=sys.stderr)
     elif check:
