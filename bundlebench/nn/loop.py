@@ -133,6 +133,8 @@ def _select(modules: torch.nn.Module, stage: Stage, progress: _Progress, context
     first, second = (scores[context.select_by or usual] for usual in USUAL_METRICS)
     progress.history.append((progress.epoch, first, second))
     history = [Validation(*entry) for entry in progress.history]
-    if len(history) == 1 or stage.keeps(history[-1], history[progress.kept]):
+    # Scores of zero, as on cold bundles, tell no epoch from another, and the later has learnt more.
+    unscored = not any(each.recall for each in history)
+    if len(history) == 1 or unscored or stage.keeps(history[-1], history[progress.kept]):
         progress.kept, progress.kept_weights = len(history) - 1, deepcopy(modules.state_dict())
     return stage.stops(history, history[progress.kept])

@@ -68,6 +68,11 @@ def test_a_checkpoint_must_beat_the_kept_one_on_both_scores(tmp_path):
     assert kept_and_run(tmp_path, scores, keeps=nn.recall_improves) == (3, 4)
 
 
+def test_the_latest_epoch_is_kept_until_validation_scores_anything(tmp_path):
+    assert kept_and_run(tmp_path, [(0, 0)] * 4, stops=nn.patience(2)) == (4, 4)
+    assert kept_and_run(tmp_path, [(0, 0), (0, 0), (1, 1), (0, 0)]) == (3, 4)
+
+
 def test_stopping_rules(tmp_path):
     scores = [(recall, recall) for recall in (5, 4, 6, 3, 4, 2, 9, 9)]
     assert kept_and_run(tmp_path, scores, stops=nn.patience(2)) == (3, 5)
