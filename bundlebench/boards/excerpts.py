@@ -33,7 +33,7 @@ Line = dict[str, str]
 
 @dataclass(frozen=True)
 class Selection:
-    """Each selector lists names, in the order in which they are shown. One that is absent takes all."""
+    """Each selector lists names. One that is absent takes all, but only the headline and the preset track."""
 
     by_dataset: Mapping[str, Sequence[Table]]
     wanted: Mapping[str, Sequence[str]]
@@ -50,6 +50,7 @@ class Selection:
             "condition": {name for t in tables for name in (t.headline.condition, *t.conditions)},
             "backbone": {record.backbone.name for record in records},
             "enhancer": {"none", *(record.enhancer for record in records)},
+            "track": {"preset", "tuned"},
         }
         for selector, names in self.wanted.items():
             for name in (name for name in names if name not in known[selector]):
@@ -71,7 +72,8 @@ class Selection:
     def has(self, row: Row) -> bool:
         record = row.record
         named = self.takes("backbone", record.backbone.name) and self.takes("enhancer", record.enhancer)
-        return named and not row.caveats
+        tracks = {"preset": not row.caveats, "tuned": bool(row.budgets) and not row.superseded}
+        return named and any(tracks[name] for name in self.wanted.get("track", ["preset"]))
 
     def conditions(self, table: Table) -> Sequence[str]:
         return self.wanted.get("condition", [table.headline.condition])
@@ -153,8 +155,9 @@ def _scores(selection: Selection) -> str:
             scores = {r: s for r in table.rows if selection.has(r) and (s := r.score(None, condition))}
             for row, score in sorted(scores.items(), key=lambda pair: -pair[1].mean):
                 once = ["1 seed"] if score.margin is None and not row.record.deterministic else []
-                line = lines.setdefault(row.name, {"Method": escape(row.name)})
-                line[column] = str(score) + small([*once, *row.remarks])
+                method = escape(row.name) + small(row.caveats)
+                notes = [note for note in row.remarks if note not in row.caveats]
+                lines.setdefault(method, {"Method": method})[column] = str(score) + small([*once, *notes])
     return _table(list(lines.values()))
 
 
@@ -203,8 +206,8 @@ KINDS: dict[str, tuple[Callable[[Selection], str], tuple[str, ...]]] = {
     "verdicts": (_verdicts, _WHERE),
     "pooled": (_pooled, (*_WHERE, "condition")),
     "decided": (_decided, (*_WHERE, "condition")),
-    "gains": (_gains, (*_WHERE, "condition", "backbone")),
-    "scores": (_scores, (*_WHERE, "condition", "backbone")),
+    "gains": (_gains, (*_WHERE, "condition", "backbone", "track")),
+    "scores": (_scores, (*_WHERE, "condition", "backbone", "track")),
     "published": (_published, (*_WHERE, "condition", "backbone")),
 }
 """What draws each kind of table, and the selectors that it takes."""

@@ -104,6 +104,15 @@ def test_scores_follow_the_order_of_the_selectors_and_stand_beside_published_one
     assert row["Reached"] == "50%" and "second-hand" in row["Published"]
 
 
+def test_tuned_rows_are_shown_on_request(fill, out):
+    for each in seeded("b", 0.1, part("polish", changed={"width": 16}), tuning_trials=5):
+        write_record(out, each)
+    assert len(fill("gains dataset=shop enhancer=polish")) == 2
+    (row,) = fill("gains track=tuned")
+    assert "tuned in 5 trials" in row["Method"] and "helps" in row["Gain"]
+    assert len(fill("scores enhancer=polish backbone=b track=preset,tuned")) == 2
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
