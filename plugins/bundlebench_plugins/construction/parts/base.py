@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from bundlebench.data import TextEncoder, embed_texts
-from bundlebench.interfaces import Array, Bundles, Context, Plugin, Queries, Range, Scorer, Sets, Space, View
+from bundlebench.interfaces import Array, Bundles, Context, Plugin, Queries, Scorer, Sets, Space, View
 from bundlebench.nn import (
     LONGEST_INPUT,
     NeuralBackbone,
@@ -42,9 +42,10 @@ class TwoTowers(NeuralBackbone):
     options: TowerOptions
     presets = {"demo": DEMO}
     space: ClassVar[Space] = {
-        "learning_rate": Range(1e-4, 1e-2, log=True),
-        "weight_decay": Range(1e-6, 1e-3, log=True),
+        "learning_rate": [1e-4, 5e-4, 1e-3, 5e-3, 1e-2],
+        "weight_decay": [1e-6, 1e-5, 1e-4, 1e-3],
     }
+    """The grid of DieT's paper."""
     query_widths = 1
     """The query tower's width, as a multiple of the candidates'."""
     content_scale = 1
