@@ -23,7 +23,7 @@ class IID(Debiaser):
     name, revision = "iid", 1
     reads = ()
     options: IIDOptions
-    space = {"gamma": [0.004, 0.1, 1, 10]}
+    space = {"gamma": [0.004, 0.1, 1, 10], "orthogonality": [0.1, 0.4, 1.6]}
 
     def tap(self, name: str, values: Tensor, ids: Tensor | None) -> Tensor:
         self.passed = values, ids
