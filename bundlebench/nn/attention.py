@@ -7,7 +7,7 @@ from torch import Tensor
 
 from bundlebench.interfaces import Sets
 from bundlebench.nn.functional import take
-from bundlebench.nn.kernels import compiled_for
+from bundlebench.nn.kernels import TILE_WIDTHS, compiled_for
 
 _ABSENT = -1e30
 
@@ -50,7 +50,8 @@ class SetAttention:
         return by_size(self.sets, 2**13)
 
     def __call__(self, queries: Tensor, values: Tensor) -> Tensor:
-        fused = queries.shape == values.shape and values.dim() == 2 and compiled_for(queries, values)
+        fit = queries.shape == values.shape and values.dim() == 2
+        fused = fit and compiled_for(queries, values, widths=TILE_WIDTHS)
         if fused and len(self._members) and 0 <= self._members.min() <= self._members.max() < len(values):
             return fused.Attend.of(self._members, self.sets.sizes, queries, values)  # type: ignore[no-any-return]
         (order, groups), means = self._groups, [values[:0]]

@@ -81,7 +81,8 @@ class Bipartite:
     ) -> Sides:
         """w₀F₀ + Σ w_l n(F_l) at the wanted rows, where F_l is A F_{l−1} with noise. Or without n."""
         if fused := self._compiled_for(sides, rows):
-            return fused.Propagate.apply(self, rows, weights, noise, uniform_integers, unit, *sides)  # type: ignore[no-any-return]
+            draw = partial(uniform_integers, draw=fused.random_words)
+            return fused.Propagate.apply(self, rows, weights, noise, draw, unit, *sides)  # type: ignore[no-any-return]
         left, right = self.layers(sides, len(weights) - 1, rows, partial(noised, size=noise))
         return layer_sum(left, weights, unit), layer_sum(right, weights, unit)
 

@@ -1,6 +1,6 @@
 """Dense operations that models share, each in as few passes over memory as it can."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import embedding_bag, leaky_relu
 
-from bundlebench.interfaces import Queries, Scorer
-from bundlebench.nn.kernels import ascending, compiled_for
+from bundlebench.interfaces import Array, Queries, Scorer
+from bundlebench.nn.kernels import STRIP_WIDTHS, ascending, compiled_for
 from bundlebench.nn.kernels.operation import Operation
 
 
@@ -61,7 +61,7 @@ def places(ids: Tensor | None, wanted: Tensor) -> Tensor:
 def normalise(x: Tensor, length: float = 1, plus: Tensor | None = None) -> Tensor:
     """length · n(x), along the last axis. Adding `plus` here saves a pass."""
     fits = plus is None or (plus.shape, plus.dtype) == (x.shape, x.dtype)
-    if fits and (fused := compiled_for(x, strips=True)):
+    if fits and (fused := compiled_for(x, widths=STRIP_WIDTHS)):
         return fused.Normalise.of(x, length, plus)  # type: ignore[no-any-return]
     norms = torch.linalg.vector_norm(x, dim=-1, keepdim=True)
     # A zero row stays zero, and passes no gradient on.
@@ -78,12 +78,14 @@ def layer_sum(layers: Sequence[Tensor], weights: Sequence[float] | None = None, 
     return total
 
 
-def uniform_integers(like: Tensor) -> Tensor:
+def uniform_integers(
+    like: Tensor, draw: Callable[[np.random.SFC64, int], Array] = np.random.SFC64.random_raw
+) -> Tensor:
     """Uniform whole numbers in [−32768, 32767], in the shape of `like`, from torch's global generator."""
     if not like.is_cpu:
         return torch.randint(-(2**15), 2**15, like.shape, dtype=torch.int16, device=like.device)
     # Cutting each 64-bit word into four numbers is seven times quicker than `torch.rand`.
-    words = np.random.SFC64(int(torch.randint(2**62, ()))).random_raw(like.numel() // 4 + 1)
+    words = draw(np.random.SFC64(int(torch.randint(2**62, ()))), like.numel() // 4 + 1)
     return torch.from_numpy(words.view(np.int16)[: like.numel()]).view(like.shape)
 
 
@@ -112,7 +114,7 @@ def dropout(x: Tensor, rate: float, training: bool = True) -> Tensor:
 def joined(new: Tensor, old: Tensor, rate: float, unit: bool = False) -> Tensor:
     """Dropout(LeakyReLU(new) | old), perhaps with rows of unit length."""
     if rate and new.shape[:-1] == old.shape[:-1] == (len(new),) and (fused := compiled_for(new, old)):
-        draws = uniform_integers(new[:, :1].expand(-1, new.shape[1] + old.shape[1]))
+        draws = uniform_integers(new[:, :1].expand(-1, new.shape[1] + old.shape[1]), fused.random_words)
         return fused.Join.of(new, old, draws, _lowest_kept(rate), 1 / (1 - rate), unit)  # type: ignore[no-any-return]
     rows = dropout(torch.cat([leaky_relu(new), old], 1), rate)
     return normalise(rows) if unit else rows

@@ -8,7 +8,7 @@ from torch.nn.functional import embedding_bag, softplus
 
 from bundlebench.interfaces import Distinct, Pairs, Sets
 from bundlebench.nn.functional import normalise, take
-from bundlebench.nn.kernels import compiled_for
+from bundlebench.nn.kernels import TILE_WIDTHS, compiled_for
 from bundlebench.nn.kernels.operation import Operation
 
 
@@ -57,8 +57,7 @@ def log_partition(a: Tensor, b: Tensor, counts: Tensor | None = None) -> Tensor:
     weights = a.new_full((len(a),), 1 / len(a)) if counts is None else counts.to(a) / counts.sum()
     offsets = b.new_zeros(len(b)) if counts is None else counts.to(b).log()
     fit = (a.shape, b.shape) == ((len(weights), a.shape[-1]), (len(offsets), a.shape[-1]))
-    # For wider vectors, the matrix products are nearly all the work.
-    if fit and a.shape[-1] <= 128 and (fused := compiled_for(a, b)):
+    if fit and (fused := compiled_for(a, b, widths=TILE_WIDTHS)):
         return fused.Partition.of(a, b, weights, offsets)  # type: ignore[no-any-return]
     return weights @ torch.addmm(offsets, a, b.T).logsumexp(1)
 

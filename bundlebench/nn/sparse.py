@@ -11,7 +11,7 @@ from torch import Tensor
 
 from bundlebench.interfaces import Array, Matrix, keep_entries, row_counts
 from bundlebench.nn.functional import take
-from bundlebench.nn.kernels import ascending, compiled_for, product
+from bundlebench.nn.kernels import STRIP_WIDTHS, ascending, compiled_for, product
 from bundlebench.nn.kernels.operation import Operation
 
 
@@ -65,7 +65,7 @@ class Sparse:
         fits = x.shape[:-1] == (self.shape[1] if columns is None else len(columns),)
         if (
             fits
-            and (fused := compiled_for(x, strips=True))
+            and (fused := compiled_for(x, widths=STRIP_WIDTHS))
             and all(map(ascending, (rows, columns), self.shape))
         ):
             return fused.Product.of(self, rows, columns, x)  # type: ignore[no-any-return]

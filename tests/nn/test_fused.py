@@ -113,14 +113,24 @@ def test_a_sum_of_layers(agree, kind, rows, weights, noise, unit):
 
 
 @pytest.mark.parametrize("spread", [1, 30])
-@pytest.mark.parametrize("density", [0.05, 0.3, 0.7])
-def test_attention_within_sets(agree, density, spread):
+@pytest.mark.parametrize(("density", "width"), [(0.05, WIDTH), (0.3, 16), (0.7, 50), (0.7, 3)])
+def test_attention_within_sets(agree, density, width, spread):
     attention = nn.SetAttention(nn.padded(relation(density=density).matrix, "cpu"))
-    agree("Attend", lambda q, v: attention(q * spread, v), tables((RIGHT, WIDTH), (RIGHT, WIDTH)))
+    agree("Attend", lambda q, v: attention(q * spread, v), tables((RIGHT, width), (RIGHT, width)))
+
+
+def test_attention_when_only_some_sets_reach_the_loss(fusing):
+    attention, found = nn.SetAttention(nn.padded(relation().matrix, "cpu")), []
+    for fused in (False, True):
+        fusing(fused)
+        found.append(outcome(lambda q, v: attention(q, v)[some(LEFT)], tables(*[(RIGHT, WIDTH)] * 2)))
+    assert_close(*found, rtol=1e-4, atol=1e-5)
 
 
 @pytest.mark.parametrize("spread", [0.3, 10])
-@pytest.mark.parametrize(("queries", "count", "width"), [(1, 1, WIDTH), (150, 75, WIDTH), (64, 32, 128)])
+@pytest.mark.parametrize(
+    ("queries", "count", "width"), [(1, 1, WIDTH), (150, 75, WIDTH), (64, 32, 128), (70, 101, 50)]
+)
 def test_the_softmax_over_a_catalogue(agree, queries, count, width, spread):
     inputs = tables((queries, width), (count, width))
     agree("Partition", lambda a, b: nn.log_partition(a * spread, b), inputs)

@@ -3,7 +3,7 @@
 A sparse matrix comes as CSR arrays: `starts`, `columns` and a value for each entry. No kernel has gradients.
 """
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from importlib import import_module
@@ -20,25 +20,23 @@ _backend: ContextVar[ModuleType] = ContextVar("kernels", default=with_torch)
 
 LEAST_FUSED = 2**16
 """A smaller table is not worth compiling for."""
-FUSED_WIDTHS = 8, 16, 32, 64, 128, 256
-"""Rows of other widths fit the vector registers so badly that the formulas are quicker."""
+ROW_WIDTHS = 8, 16, 32, 64, 128, 256
+"""For kernels that hold a row in the vector registers. At other widths the formulas are quicker."""
+STRIP_WIDTHS = {*ROW_WIDTHS, *range(64, 4097, 64)}
+"""For those that take a wide row in strips."""
+TILE_WIDTHS = range(1, 257)
+"""For those that cut rows into tiles. Beyond these, torch's matrix products are nearly all the work."""
 
 
-def compiled_for(*tables: Tensor, strips: bool = False) -> Any:
-    """The compiled kernels, if these tables are large, on a CPU, and being trained. Otherwise None.
-
-    A kernel that takes its rows in `strips` can take any multiple of 64 as their width.
-    """
+def compiled_for(*tables: Tensor, widths: Container[int] = ROW_WIDTHS) -> Any:
+    """The compiled kernels, if these tables are large, on a CPU, and being trained. Otherwise None."""
     if (
         torch.is_grad_enabled()
         and _backend.get() is with_torch
         and sum(each.numel() for each in tables) >= LEAST_FUSED
         and any(each.requires_grad for each in tables)
         and all(each.is_cpu and each.dtype == torch.float32 and each.dim() > 1 for each in tables)
-        and all(
-            each.numel() and (each.shape[-1] in FUSED_WIDTHS or (strips and each.shape[-1] % 64 == 0))
-            for each in tables
-        )
+        and all(each.numel() and each.shape[-1] in widths for each in tables)
     ):
         return import_module(f"{__name__}.fused")  # numba is slow to import
     return None

@@ -4,9 +4,20 @@ Each has a plain torch formula beside its caller in `bundlebench.nn`, which runs
 """
 
 from bundlebench.nn.kernels.fused.attention import Attend
+from bundlebench.nn.kernels.fused.draws import random_words
 from bundlebench.nn.kernels.fused.edge_scores import AdditiveScores
 from bundlebench.nn.kernels.fused.graphs import Hop, Product, Propagate
 from bundlebench.nn.kernels.fused.rowwise import Join, Normalise
 from bundlebench.nn.kernels.fused.softmax import Partition
 
-__all__ = ["AdditiveScores", "Attend", "Hop", "Join", "Normalise", "Partition", "Product", "Propagate"]
+__all__ = [
+    "AdditiveScores",
+    "Attend",
+    "Hop",
+    "Join",
+    "Normalise",
+    "Partition",
+    "Product",
+    "Propagate",
+    "random_words",
+]

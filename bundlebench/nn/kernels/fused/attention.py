@@ -1,4 +1,8 @@
-"""Self-attention within ragged sets, averaged over each set. No set is padded to another's size."""
+"""Self-attention within ragged sets, averaged over each set. No set is padded to another's size.
+
+A set's attention is kept with a row for each value and a lane for each query, so that the softmax goes down
+the rows. Its last row holds what normalises each lane, and 0 in the lanes that are past the set's end.
+"""
 
 from typing import Any
 
@@ -7,148 +11,155 @@ import torch
 from numba import prange
 from torch import Tensor
 
-from bundlebench.nn.kernels.fused.compiling import inlined, kernel
-from bundlebench.nn.kernels.fused.rowwise import exp
-from bundlebench.nn.kernels.fused.simd import (
-    get,
-    highest,
-    maximum,
-    prefetch,
-    put,
-    total,
-    zeros,
-)
+from bundlebench.nn.kernels.fused.compiling import inlined, kernel, summed
+from bundlebench.nn.kernels.fused.dense import ROWS, TILE, product, tiled
+from bundlebench.nn.kernels.fused.rowwise import dot, exp
+from bundlebench.nn.kernels.fused.simd import above, get, maximum, prefetch, put, total, transpose, zeros
 from bundlebench.nn.kernels.operation import Operation
 
-TILE = 16
-"""A row of attention is cut into tiles of so many members. Four queries' tiles fill the registers."""
+_LANES = torch.arange(float(TILE))[None]
 
 
 @inlined
-def _logits(members, queries, values, width, flipped, flipped_tiles, base, tiles, out, first):
-    """Q Vᵀ, four queries by one tile at a time. `flipped` takes Vᵀ, tile by tile."""
-    size = len(members)
-    for j in range(tiles * TILE):
-        source, place = members[min(j, size - 1)] * width, (base + j // TILE * width) * TILE + j % TILE
-        for d in range(width):
-            flipped[np.uint64(place + d * TILE)] = values[np.uint64(source + d)]
-    for i in range(0, size, 4):
-        i1, i2, i3 = min(i + 1, size - 1), min(i + 2, size - 1), min(i + 3, size - 1)
-        q0, q1 = np.uint64(members[i] * width), np.uint64(members[i1] * width)
-        q2, q3 = np.uint64(members[i2] * width), np.uint64(members[i3] * width)
-        for tile in range(tiles):
-            s0 = s1 = s2 = s3 = zeros(out)
-            for d in range(np.uint64(width)):
-                v = get(flipped_tiles, base + tile * width + np.int64(d))
-                s0, s1 = s0 + v * queries[q0 + d], s1 + v * queries[q1 + d]
-                s2, s3 = s2 + v * queries[q2 + d], s3 + v * queries[q3 + d]
-            put(out, first + i * tiles + tile, s0)
-            put(out, first + i1 * tiles + tile, s1)
-            put(out, first + i2 * tiles + tile, s2)
-            put(out, first + i3 * tiles + tile, s3)
+def _gather(table, own, wide, out):
+    for j in range(len(own)):
+        for t in range(wide):
+            put(out, j * wide + t, get(table, own[j] * wide + t))
+
+
+@inlined
+def _fetch(table, members, rows, t, wide):
+    """A tile of each of a few members. Fetched little by little, they arrive while a product is computed."""
+    for j in rows:
+        prefetch(table, members[min(j, len(members) - 1)] * wide + t)
+
+
+@inlined
+def _flip(queries, size, span, wide, out):
+    for tile in range(size * wide, span * TILE * wide):
+        put(queries, tile, zeros(queries))
+    for t in range(span):
+        for d in range(wide):
+            transpose(queries, t * TILE * wide + d, wide, out, d * TILE * span + t, span)
+
+
+@inlined
+def _softmax(table, size, span, lanes, means):
+    """The logits become exponentials, and `means` gets each value's mean attention."""
+    for t in range(span):
+        top, sums = get(table, t), zeros(table)
+        for j in range(size):
+            top = maximum(top, get(table, j * span + t))
+        for j in range(size):
+            put(table, j * span + t, exp(get(table, j * span + t) - top))
+            sums = sums + get(table, j * span + t)
+        put(table, size * span + t, above(size - t * TILE, lanes) / sums)
+    for j in range(size):
+        shares = zeros(table)
+        for t in range(span):
+            shares = shares + get(table, j * span + t) * get(table, size * span + t)
+        means[j] = total(shares) / np.float32(size)
+
+
+@inlined
+def _softmax_back(table, size, span, to_means, out):
+    for t in range(span):
+        inverse, centre = get(table, size * span + t), zeros(table)
+        for j in range(size):
+            centre = centre + get(table, j * span + t) * to_means[j]
+        for j in range(size):
+            put(out, j * span + t, get(table, j * span + t) * ((to_means[j] - centre * inverse) * inverse))
 
 
 @kernel
-def _attend(threads, starts, members, firsts, queries, values, q, v, work, work_tiles, masks, attention, out):
-    """Each set's attention has a row for each member, and then their mean."""
-    width, cells = len(values) // len(v), attention.view(np.float32)
+def _attend(threads, starts, members, firsts, wide, q, v, lanes, work, cells, attention, means, out):
+    """A row is `wide` tiles, and a row of attention `span`. `work` and `cells` are the same memory."""
+    room = len(work) // threads // 3
     for thread in prange(threads):
-        for s in range(thread, len(out), threads):
-            own = members[starts[s] : starts[s + 1]]
-            size, first, base = len(own), firsts[s], np.int64(thread) * (len(work_tiles) // threads)
-            tiles, mean = (size + TILE - 1) // TILE, zeros(v)
-            _logits(own, queries, values, width, work, work_tiles, base, tiles, attention, first)
-            means = first + size * tiles
-            for tile in range(tiles):
-                put(attention, means + tile, zeros(attention))
-            for i in range(size):
-                row, later = first + i * tiles, members[min(starts[s + 1] + i, len(members) - 1)]
-                prefetch(q, later)
-                prefetch(v, later)
-                top = get(attention, row + tiles - 1) + get(masks, size % TILE)
-                put(attention, row + tiles - 1, top)
-                for tile in range(tiles - 1):
-                    top = maximum(top, get(attention, row + tile))
-                most, sums = highest(top), zeros(attention)
-                for tile in range(tiles):
-                    shares = exp(get(attention, row + tile) - most)
-                    put(attention, row + tile, shares)
-                    sums = sums + shares
-                inverse = np.float32(1) / total(sums)
-                for tile in range(tiles):
-                    shares = get(attention, row + tile) * inverse
-                    put(attention, row + tile, shares)
-                    put(attention, means + tile, get(attention, means + tile) + shares * (1 / size))
-            for j in range(size):
-                mean = mean + get(v, own[j]) * cells[means * TILE + j]
-            put(out, s, mean)
+        base = 3 * room * np.int64(thread)
+        values, queries, flipped = work[base:], work[base + room :], work[base + 2 * room :]
+        for s in range(np.int64(thread), len(starts) - 1, threads):
+            own, later = members[starts[s] : starts[s + 1]], members[min(starts[s + 1], len(members) - 1) :]
+            size, span, table = len(own), (len(own) + TILE - 1) // TILE, attention[firsts[s] :]
+            _gather(v, own, wide, values)
+            _gather(q, own, wide, queries)
+            _flip(queries, size, span, wide, flipped)
+            for i in range(0, size, ROWS):
+                rows = range(i, min(i + ROWS, size))
+                for t in range(max(span, wide)):
+                    _fetch(q, later, rows, t, wide)
+                    _fetch(v, later, rows, t, wide)
+                    if t < span:
+                        numbers = cells, base * TILE, wide * TILE, 1
+                        logits = product(numbers, rows, (flipped, t, span), wide * TILE)
+                        for j in rows:
+                            put(table, j * span + t, logits[j - i])
+            _softmax(table, size, span, get(lanes, 0), means[starts[s] :])
+            for t in range(wide):
+                mean = zeros(out)
+                for j in range(size):
+                    mean = mean + get(values, j * wide + t) * means[starts[s] + j]
+                put(out, s * wide + t, mean)
 
 
 @kernel
-def _attend_back(threads, starts, members, firsts, q, v, attention, gradient, work, work_tiles, to_q, to_v):
-    """Each thread adds to tables of its own. `work` takes the gradients of the logits, and of the weights."""
-    cells = attention.view(np.float32)
+def _attend_back(
+    threads, starts, members, firsts, wide, q, v, attention, means, back, work, cells, to_q, to_v
+):
+    """Each thread adds to tables of its own."""
+    room = len(work) // threads // 4
     for thread in prange(threads):
-        base, own_table = np.int64(thread) * (len(work_tiles) // threads), np.int64(thread) * len(v)
-        for s in range(thread, len(gradient), threads):
-            own = members[starts[s] : starts[s + 1]]
-            size, first, upstream = len(own), firsts[s], get(gradient, s)
-            tiles = (size + TILE - 1) // TILE
-            weights = base + size * tiles
-            for j in range(tiles * TILE):
-                work[weights * TILE + j] = total(upstream * get(v, own[j])) / size if j < size else 0
-            for i in range(size):
-                prefetch(q, own[i])
-                prefetch(to_q, own_table + own[i])
-                prefetch(to_v, own_table + own[i])
-                expected = zeros(attention)
-                for tile in range(tiles):
-                    expected = expected + get(attention, first + i * tiles + tile) * get(
-                        work_tiles, weights + tile
-                    )
-                centre = total(expected)
-                for tile in range(tiles):
-                    lead = get(work_tiles, weights + tile) - centre
-                    put(work_tiles, base + i * tiles + tile, get(attention, first + i * tiles + tile) * lead)
-            for i in range(size):
-                row, place = get(to_q, own_table + own[i]), np.uint64((base + i * tiles) * TILE)
-                for j in range(np.uint64(size)):
-                    row = row + get(v, own[j]) * work[place + j]
-                put(to_q, own_table + own[i], row)
+        base, own_q, own_v = 4 * room * np.int64(thread), to_q[thread * len(v) :], to_v[thread * len(v) :]
+        values, queries, to_means = (
+            work[base + room :],
+            work[base + 2 * room :],
+            cells[(base + 3 * room) * TILE :],
+        )
+        for s in range(np.int64(thread), len(starts) - 1, threads):
+            own, later = members[starts[s] : starts[s + 1]], members[min(starts[s + 1], len(members) - 1) :]
+            size, span, gradient = len(own), (len(own) + TILE - 1) // TILE, back[s * wide :]
+            if dot(gradient, gradient, range(wide)) == 0:  # the batch does not reach this set
+                continue
+            _gather(q, own, wide, queries)
+            _gather(v, own, wide, values)
             for j in range(size):
-                row = get(to_v, own_table + own[j]) + upstream * cells[(first + size * tiles) * TILE + j]
-                prefetch(v, members[min(starts[s + 1] + j, len(members) - 1)])
-                place, step = np.uint64(base * TILE + j), np.uint64(tiles * TILE)
-                for i in range(np.uint64(size)):
-                    row = row + get(q, own[i]) * work[place + i * step]
-                put(to_v, own_table + own[j], row)
-
-
-_MASKS = torch.tensor([[0 if j < (size or TILE) else -1e30 for j in range(TILE)] for size in range(TILE)])
-"""By a set's size modulo the tile, what hides the end of its last tile."""
+                to_means[j] = dot(gradient, values[j * wide :], range(wide)) / np.float32(size)
+            _softmax_back(attention[firsts[s] :], size, span, to_means, work[base:])
+            for i in range(0, size, ROWS):
+                rows = range(i, min(i + ROWS, size))
+                for t in range(wide):
+                    _fetch(own_q, own, rows, t, wide)
+                    _fetch(q, later, rows, t, wide)
+                    found = product((cells, base * TILE, 1, span * TILE), rows, (values, t, wide), size)
+                    for j in rows:
+                        put(own_q, own[j] * wide + t, get(own_q, own[j] * wide + t) + found[j - i])
+                        prefetch(attention, firsts[s + 1] + j * wide + t)
+                    _fetch(own_v, own, rows, t, wide)
+                    _fetch(v, later, rows, t, wide)
+                    found = product((cells, base * TILE, span * TILE, 1), rows, (queries, t, wide), size)
+                    for j in rows:
+                        direct = get(gradient, t) * means[starts[s] + j]
+                        put(own_v, own[j] * wide + t, get(own_v, own[j] * wide + t) + found[j - i] + direct)
 
 
 class Attend(Operation):
     @staticmethod
     def forward(ctx: Any, members: Tensor, sizes: Tensor, queries: Tensor, values: Tensor) -> Tensor:
-        q, v, tiles = queries.contiguous(), values.contiguous(), (sizes + TILE - 1) // TILE
-        starts, firsts = (torch.cat([n.new_zeros(1), n.cumsum(0)]) for n in (sizes, (sizes + 1) * tiles))
-        ctx.room = int(tiles.max()) * max(v.shape[1], int(sizes.max()) + 1)
-        work = torch.empty(torch.get_num_threads() * ctx.room, TILE)
-        attention, out = torch.empty(int(firsts[-1]), TILE), torch.empty(len(sizes), v.shape[1])
-        _attend(
-            starts, members, firsts, q.view(-1), v.view(-1), q, v, work.view(-1), work, _MASKS, attention, out
-        )
-        ctx.save_for_backward(starts, members, firsts, q, v, attention)
-        return out
+        q, v, spans = tiled(queries), tiled(values), (sizes + TILE - 1) // TILE
+        starts, firsts = (torch.cat([n.new_zeros(1), n.cumsum(0)]) for n in (sizes, (sizes + 1) * spans))
+        wide, span, ctx.width = len(v) // len(values), int(spans.max()), values.shape[1]
+        ctx.sets, ctx.room = (starts, members, firsts, wide), span * TILE * max(span, wide)
+        work = v.new_empty(3 * torch.get_num_threads() * ctx.room, TILE)
+        attention, means = v.new_empty(int(firsts[-1]), TILE), v.new_empty(len(members))
+        out = v.new_empty(len(sizes), wide * TILE)
+        _attend(*ctx.sets, q, v, _LANES, work, work.view(-1), attention, means, tiled(out))
+        ctx.save_for_backward(q, v, attention, means)
+        return out[:, : ctx.width].contiguous()
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        threads, v = torch.get_num_threads(), ctx.saved_tensors[4]
-        work, tables = (
-            torch.empty(threads * ctx.room, TILE),
-            [torch.zeros(threads, *v.shape) for _ in range(2)],
-        )
-        flat = (each.flatten(0, 1) for each in tables)
-        _attend_back(*ctx.saved_tensors, gradient.contiguous(), work.view(-1), work, *flat)
-        return None, None, *(each.sum(0) if threads > 1 else each[0] for each in tables)
+        threads, wide, v = torch.get_num_threads(), ctx.sets[-1], ctx.saved_tensors[1]
+        work = v.new_empty(4 * threads * ctx.room, TILE)
+        tables = [v.new_zeros(threads, len(v) // wide, wide * TILE) for _ in range(2)]
+        _attend_back(*ctx.sets, *ctx.saved_tensors, tiled(gradient), work, work.view(-1), *map(tiled, tables))
+        return None, None, *(summed(each)[:, : ctx.width] for each in tables)

@@ -30,7 +30,8 @@ def _as_argument(value: Any) -> Any:
 def kernel(function: Callable[..., None]) -> Callable[..., None]:
     """The function's first parameter is the number of threads. Matrices reach it as lists of rows."""
     before, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(cache_dir("kernels") / _SOURCES)
-    compiled = numba.njit(parallel=True, cache=True, _nrt=False, error_model="numpy")(function)  # type: ignore[call-overload]
+    parallel = "prange" in function.__code__.co_names
+    compiled = numba.njit(parallel=parallel, cache=True, _nrt=False, error_model="numpy")(function)  # type: ignore[call-overload]
     numba.config.CACHE_DIR = before
 
     def call(*arguments: Any) -> None:
@@ -41,6 +42,11 @@ def kernel(function: Callable[..., None]) -> Callable[..., None]:
         compiled(threads, *map(_as_argument, arguments))
 
     return call
+
+
+def summed(tables: Tensor) -> Tensor:
+    """The sum of the tables that the threads filled, one each."""
+    return tables.sum(0) if len(tables) > 1 else tables[0]
 
 
 @inlined

@@ -38,7 +38,7 @@ def inverse_length(squares):
 
 
 @inlined
-def _dot(x, y, strips):
+def dot(x, y, strips):
     found = np.float32(0)
     for strip in strips:
         found += total(get(x, strip) * get(y, strip))
@@ -50,7 +50,7 @@ def _normalise(threads, x, strips, length, plus, out):
     for thread in prange(threads):
         for n in share(len(x) // strips, thread, threads):
             row = range(n * strips, (n + 1) * strips)
-            scale = length * inverse_length(_dot(x, x, row))
+            scale = length * inverse_length(dot(x, x, row))
             for k in row:
                 put(out, k, get(x, k) * scale + get(plus, k) if len(plus) else get(x, k) * scale)
 
@@ -60,8 +60,8 @@ def _normalise_back(threads, x, strips, length, gradient, out):
     for thread in prange(threads):
         for n in share(len(x) // strips, thread, threads):
             row = range(n * strips, (n + 1) * strips)
-            inverse = inverse_length(_dot(x, x, row))
-            along = _dot(gradient, x, row) * inverse * inverse
+            inverse = inverse_length(dot(x, x, row))
+            along = dot(gradient, x, row) * inverse * inverse
             for k in row:
                 put(out, k, (get(gradient, k) - get(x, k) * along) * (inverse * length))
 

@@ -102,6 +102,31 @@ def prefetch(typing, table, index):
 
 
 @intrinsic
+def transpose(typing, table, first, step, out, start, stride):
+    """Write the square of rows `first + k · step` of a table, flipped, to the rows `start + k · stride`."""
+    width = _width(table)
+
+    def emit(context, builder, signature, values):
+        def row(array, begin, gap, k):
+            place = builder.add(begin, builder.mul(gap, gap.type(k)))
+            return _pointer(context, builder, (table, types.intp), (array, place), _FLOAT)
+
+        rows, lanes = [builder.load(row(*values[:3], k), align=4) for k in range(width)], range(width)
+        for bit in (1 << n for n in range(width.bit_length() - 1)):  # swap it between row and lane
+            for k in (k for k in lanes if not k & bit):
+                masks = ([(j & ~bit | half) + width * bool(j & bit) for j in lanes] for half in (0, bit))
+                pair = [
+                    builder.shuffle_vector(rows[k], rows[k | bit], ir.VectorType(_INT, width)(m))
+                    for m in masks
+                ]
+                rows[k], rows[k | bit] = pair
+        for k in lanes:
+            builder.store(rows[k], row(*values[3:], k), align=4)
+
+    return types.void(table, types.intp, types.intp, table, types.intp, types.intp), emit
+
+
+@intrinsic
 def zeros(typing, table):
     return Row(_width(table))(table), lambda *_: ir.VectorType(_FLOAT, _width(table))(None)
 
@@ -110,18 +135,6 @@ def zeros(typing, table):
 def total(typing, row):
     def emit(context, builder, signature, values):
         return _llvm(builder, "vector.reduce.fadd", _FLOAT, _FLOAT(0), values[0])
-
-    return types.float32(row), emit
-
-
-@intrinsic
-def highest(typing, row):
-    def emit(context, builder, signature, values):
-        lanes = values[0]
-        while (count := lanes.type.count // 2) >= 1:  # for widths that are powers of two
-            halves = (ir.VectorType(_INT, count)(list(range(start, start + count))) for start in (0, count))
-            lanes = _larger(builder, *(builder.shuffle_vector(lanes, lanes, half) for half in halves))
-        return builder.extract_element(lanes, _INT(0))
 
     return types.float32(row), emit
 

@@ -8,66 +8,65 @@ from numba import prange
 from torch import Tensor
 from torch.nn.functional import pad
 
-from bundlebench.nn.kernels.fused.compiling import inlined, kernel
-from bundlebench.nn.kernels.fused.rowwise import exp, strip_width
+from bundlebench.nn.kernels.fused.compiling import inlined, kernel, summed
+from bundlebench.nn.kernels.fused.dense import TILE, multiply, tiled
+from bundlebench.nn.kernels.fused.rowwise import exp
 from bundlebench.nn.kernels.fused.simd import get, maximum, put, zeros
 from bundlebench.nn.kernels.operation import Operation
 
-PANEL, BLOCK = 64, 32
-"""A candidate's scores for a panel of queries fill the registers. A block of candidates fits the cache."""
+PANEL, BLOCK = 64, 48
+"""So many queries are scored against all candidates at once. A block of those scores fits the cache."""
+SPAN = PANEL // TILE
 
 
 @inlined
-def _mixed(row, table, first, step, count, numbers, start, stride):
-    """row + Σ_k numbers[start + k · stride] · table[first + k · step]. This makes each matrix product."""
-    for k in range(count):
-        row = row + get(table, first + k * step) * numbers[np.uint64(start + k * stride)]
-    return row
+def _scores(b_cells, flipped, width, offsets, shares, tiles):
+    """Each candidate's row of a panel's scores, without its offset. Gives each query's highest, with it."""
+    top = zeros(shares) - 1e30
+    for start in range(0, len(offsets), BLOCK):
+        size = min(BLOCK, len(offsets) - start)
+        multiply(
+            (b_cells, start * width, width, 1),
+            (flipped, 0),
+            (tiles, start * SPAN),
+            (size, width, SPAN),
+            False,
+        )
+        for j in range(start, start + size):
+            top = maximum(top, get(shares, j) + offsets[j])
+    return top
+
+
+@inlined
+def _shares(b, wide, offsets, top, shares, cells, to_a):
+    """The scores become exponentials, which weigh the candidates into `to_a`. Gives each query's sum."""
+    sums = zeros(shares)
+    for start in range(0, len(offsets), BLOCK):
+        size = min(BLOCK, len(offsets) - start)
+        for j in range(start, start + size):
+            put(shares, j, exp(get(shares, j) + offsets[j] - top))
+            sums = sums + get(shares, j)
+        multiply((cells, start * PANEL, 1, PANEL), (b, start * wide), (to_a, 0), (PANEL, size, wide), True)
+    return sums
 
 
 @kernel
-def _partition(
-    threads, a, flipped, b, b_cells, offsets, weights, shares, share_cells, tops, sums, to_a, to_b
-):
-    """Rows of a and b come in strips. Each thread has its own part of `shares` and of `to_b`."""
-    count, panels = len(offsets), len(weights)
-    width, strips = len(flipped) // panels, len(b) // count
+def _partition(threads, a, flipped, b, b_cells, offsets, weights, rows, tiles, cells, tops, sums, to_a, to_b):
+    """`rows`, `tiles` and `cells` are the same memory. Each thread has a part of it, and of `to_b`."""
+    count, wide, denominators = len(offsets), len(b) // len(offsets), sums.view(np.float32)
     for thread in prange(threads):
         own = np.int64(thread) * count
-        for panel in range(np.int64(thread), panels, threads):
-            top, total, first = zeros(shares) - 1e30, zeros(shares), panel * PANEL * strips
-            for j in range(count):
-                scores = _mixed(
-                    zeros(shares) + offsets[j], flipped, panel * width, 1, width, b_cells, j * width, 1
-                )
-                put(shares, own + j, scores)
-                top = maximum(top, scores)
-            for start in range(0, count, BLOCK):
-                size, cell = min(BLOCK, count - start), (own + start) * PANEL
-                for j in range(own + start, own + start + size):
-                    put(shares, j, exp(get(shares, j) - top))
-                    total = total + get(shares, j)
-                for strip in range(strips):
-                    for i in range(PANEL):
-                        place, source = first + i * strips + strip, start * strips + strip
-                        put(
-                            to_a,
-                            place,
-                            _mixed(get(to_a, place), b, source, strips, size, share_cells, cell + i, PANEL),
-                        )
+        for panel in range(np.int64(thread), len(tops), threads):
+            first, shares, numbers = panel * PANEL * wide, rows[own:], cells[own * PANEL :]
+            top = _scores(b_cells, flipped[first:], wide * TILE, offsets, shares, tiles[own * SPAN :])
             put(tops, panel, top)
-            put(sums, panel, total)
-            scale = get(weights, panel) / total
-            for strip in range(strips):
-                for j in range(own, own + count):
-                    if strip == 0:
-                        put(shares, j, get(shares, j) * scale)
-                    place = j * strips + strip
-                    put(
-                        to_b,
-                        place,
-                        _mixed(get(to_b, place), a, first + strip, strips, PANEL, share_cells, j * PANEL, 1),
-                    )
+            put(sums, panel, _shares(b, wide, offsets, top, shares, numbers, to_a[first:]))
+            for i in range(panel * PANEL, (panel + 1) * PANEL):
+                scale = weights[i] / denominators[i]
+                for t in range(i * wide, (i + 1) * wide):
+                    put(a, t, get(a, t) * scale)
+                    put(to_a, t, get(to_a, t) * scale)
+            multiply((numbers, 0, PANEL, 1), (a, first), (to_b, own * wide), (count, PANEL, wide), True)
 
 
 class Partition(Operation):
@@ -75,27 +74,19 @@ class Partition(Operation):
 
     @staticmethod
     def forward(ctx: Any, a: Tensor, b: Tensor, weights: Tensor, offsets: Tensor) -> Tensor:
-        queries, width, spare = len(a), a.shape[1], -len(a) % PANEL
-        a, b, weights = (
-            pad(a, (0, 0, 0, spare)).contiguous(),
-            b.contiguous(),
-            pad(weights, (0, spare)).view(-1, PANEL),
+        (queries, width), panels = a.shape, -(-len(a) // PANEL)
+        padded, threads = (
+            a.new_zeros(panels * PANEL, width + -width % TILE),
+            min(torch.get_num_threads(), panels),
         )
-        threads, flipped = (
-            min(torch.get_num_threads(), len(weights)),
-            a.view(-1, PANEL, width).mT.contiguous(),
-        )
-        shares, tops, sums = (
-            a.new_empty(threads * len(b), PANEL),
-            torch.empty_like(weights),
-            torch.empty_like(weights),
-        )
-        to_a, to_b, strip = torch.zeros_like(a), b.new_zeros(threads, *b.shape), strip_width(width)
-        inputs = a.view(-1, strip), flipped.view(-1, PANEL), b.view(-1, strip), b.view(-1), offsets, weights
-        _partition(*inputs, shares, shares.view(-1), tops, sums, to_a.view(-1, strip), to_b.view(-1, strip))
-        to_a *= (weights / sums).view(-1, 1)
-        ctx.save_for_backward(to_a[:queries], to_b.sum(0) if threads > 1 else to_b[0])
-        return (weights * (tops + sums.log())).sum()
+        padded[:queries, :width], weights = a, pad(weights, (0, len(padded) - queries))
+        flipped, candidates = tiled(padded.view(panels, PANEL, -1).mT), tiled(b)
+        shares, (tops, sums) = a.new_empty(threads * len(b), PANEL), a.new_empty(2, panels, PANEL)
+        to_a, to_b = torch.zeros_like(padded), b.new_zeros(threads, len(b), padded.shape[1])
+        inputs = tiled(padded), flipped, candidates, candidates.view(-1), offsets, weights
+        _partition(*inputs, shares, tiled(shares), shares.view(-1), tops, sums, tiled(to_a), tiled(to_b))
+        ctx.save_for_backward(to_a[:queries, :width], summed(to_b)[:, :width])
+        return weights @ (tops + sums.log()).view(-1)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
