@@ -51,14 +51,16 @@ def select(request: Request) -> Selected:
         raise UsageError(f"--select-by takes a metric with its K, such as {request.select_by}@10.")
 
     added = []
+    controls = [find_stack(name) for stack in stacks if len(stack) == 1 for name in stack[0].controls()]
     if request.baselines:
-        stacks += [find_stack(name) for stack in stacks if len(stack) == 1 for name in stack[0].controls()]
+        stacks += controls
         if not all(backbone.baseline for backbone in backbones):
             named = {backbone.name for backbone in backbones}
             installed = registry.plugins("backbone").values()
             added = [backbone for backbone in installed if backbone.baseline and backbone.name not in named]
 
-    used = {plugin.name: plugin for plugin in chain(backbones, added, scenarios, *stacks)}
+    # A tuned config sets its controls' options too, and must still run without them.
+    used = {plugin.name: plugin for plugin in chain(backbones, added, scenarios, *stacks, *controls)}
     for key, values in request.options.items():
         backbone, _, name = key.rpartition("/")
         if backbone and backbone not in used:

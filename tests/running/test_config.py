@@ -99,6 +99,12 @@ def test_a_dry_run_trains_and_writes_nothing(tmp_path, capsys):
     assert not list(tmp_path.iterdir())
 
 
+def test_options_for_a_control_do_not_stop_a_run_without_controls():
+    experiment = {"backbone": "crosscbr", "enhancer": "rdiffbr", "options": {"shrink": {"delta": 0.3}}}
+    plan = bundlebench.run(**experiment, scenario="variability", baselines=False, dry_run=True)
+    assert set(plan.method) == {"crosscbr", "crosscbr + rdiffbr"}
+
+
 def test_a_dry_run_says_why_and_estimates_from_the_records(tmp_path):
     experiment = {"backbone": Factors, "baselines": False, "out": tmp_path}
     bundlebench.run(**experiment, epochs=2)
