@@ -77,3 +77,35 @@ def reconstruction(queries: Tensor, candidates: Tensor, targets: Sets) -> Tensor
     shares = targets.real / targets.sizes[:, None]
     mean_targets = (take(candidates, targets.members) * shares[..., None]).sum(1)
     return log_partition(queries, candidates) - (queries * mean_targets).sum(1).mean()
+
+
+class _Distillation(Operation):
+    """The gradients are taken on the way, so that only a block of scores ever exists."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, queries: Tensor, candidates: Tensor, taught: Tensor, taught_candidates: Tensor
+    ) -> Tensor:
+        step = max(64, (2**20 if queries.is_cpu else 2**27) // len(candidates))
+        total, to_queries, to_candidates = queries.new_zeros(()), [], torch.zeros_like(candidates)
+        for own, teachers in zip(queries.split(step), taught.split(step), strict=True):
+            student, teacher = (
+                (own @ candidates.T).log_softmax(1),
+                (teachers @ taught_candidates.T).log_softmax(1),
+            )
+            wanted = teacher.exp()
+            total += wanted.view(-1) @ teacher.sub_(student).view(-1)
+            excess = student.exp_().sub_(wanted)
+            to_queries.append(excess @ candidates)
+            to_candidates.addmm_(excess.T, own)
+        ctx.save_for_backward(torch.cat(to_queries), to_candidates)
+        return total
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        return *(gradient * each for each in ctx.saved_tensors), None, None
+
+
+def distillation(student: tuple[Tensor, Tensor], teacher: tuple[Tensor, Tensor]) -> Tensor:
+    """The queries' mean KL(teacher ‖ student) over the candidates. Each is a pair: queries, candidates."""
+    return _Distillation.of(*student, *teacher) / len(student[0])

@@ -166,3 +166,16 @@ def test_reconstruction(relation, vectors, device):
         queries,
         candidates,
     )
+
+
+@pytest.mark.parametrize(("queries", "count"), [(3, 5), (150, 2**14)], ids=["one block", "several"])
+def test_distillation_is_the_divergence_of_two_softmaxes(queries, count):
+    torch.manual_seed(0)
+    a, b, c, d = (torch.randn(n, 4, dtype=torch.float64, requires_grad=True) for n in (queries, count) * 2)
+    teacher, student = (torch.distributions.Categorical(logits=x @ y.T) for x, y in ((c, d), (a, b)))
+    found, expected = (
+        nn.distillation((a, b), (c, d)),
+        torch.distributions.kl_divergence(teacher, student).mean(),
+    )
+    assert_close(found, expected)
+    assert_close(torch.autograd.grad(3 * found, (a, b)), torch.autograd.grad(3 * expected, (a, b)))

@@ -23,6 +23,7 @@ from bundlebench.nn import (
     NeuralBackbone,
     TrainingOptions,
     adam,
+    distillation,
     normalise,
     padded,
     places,
@@ -126,8 +127,8 @@ class DieT(Enhancer):
         bundles = self.pool(take(content, places(ids, batch.inputs.distinct.ids)), batch.inputs.local)
         taught_bundles, taught_candidates = self.teach(batch.inputs)
         if options.distil != "feature":
-            taught = (taught_bundles / tau) @ take(taught_candidates, candidate_ids).T
-            loss = loss + options.weight * tau**2 * divergence(taught, (bundles / tau) @ candidates.T)
+            taught = taught_bundles / tau, take(taught_candidates, candidate_ids)
+            loss = loss + options.weight * tau**2 * distillation((bundles / tau, candidates), taught)
         if options.distil != "logits":
             loss = loss + options.weight * DISTANCES[options.similarity](taught_bundles, bundles)
         return loss
