@@ -5,6 +5,7 @@ from statistics import median
 
 import pandas as pd
 
+from bundlebench.fitting.cache import CachedFit
 from bundlebench.records.schema import Record
 from bundlebench.records.tables import grouped
 from bundlebench.running.finished import Finished
@@ -42,12 +43,13 @@ def _seconds(trial: Trial, related: list[Record], fitted: bool) -> float:
 
 
 def preview(finished: Finished, verify: bool) -> pd.DataFrame:
-    """A row for each trial and each skip. Trials that share a fit count its time once."""
+    """A row for each trial and each skip. A fit counts once, and not at all if it is cached."""
     plan, rows = finished.plan, list[list[object]]()
     by_backbone = grouped(finished.stored, lambda each: (each.dataset.name, each.task, each.backbone.name))
     status, why = ("skipped", "no record to verify") if verify else ("finished", "")
     for job in plan.jobs(plan.trials.values()):
-        fitted = not verify and any(trial.key in finished.records for trial in job)
+        keys = (job[0].method.training.fit_key(f.view, f.valid) for f in plan.data[job[0].data_key].folds)
+        fitted = not verify and all(CachedFit(key).path.exists() for key in keys)
         for trial in job:
             data, method = plan.data[trial.data_key], trial.method
             subject = data.dataset.name, data.task, data.scenario.label, method.label, method.seed

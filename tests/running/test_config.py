@@ -105,6 +105,19 @@ def test_options_for_a_control_do_not_stop_a_run_without_controls():
     assert set(plan.method) == {"crosscbr", "crosscbr + rdiffbr"}
 
 
+def test_a_dry_run_counts_a_fit_that_has_a_record_but_is_not_cached(tmp_path, monkeypatch):
+    experiment = {"backbone": "crosscbr", "epochs": 1, "baselines": False, "out": tmp_path / "out"}
+    bundlebench.run(**experiment)
+    (costs,) = (record.costs for record in read_records(tmp_path / "out"))
+
+    def seconds():
+        return bundlebench.run(**experiment, enhancer="shrink", dry_run=True).seconds.sum()
+
+    assert seconds() == pytest.approx(costs.evaluate_seconds)
+    monkeypatch.setenv("BUNDLEBENCH_CACHE", str(tmp_path / "another machine"))
+    assert seconds() == pytest.approx(costs.train_seconds + costs.evaluate_seconds)
+
+
 def test_a_dry_run_says_why_and_estimates_from_the_records(tmp_path):
     experiment = {"backbone": Factors, "baselines": False, "out": tmp_path}
     bundlebench.run(**experiment, epochs=2)
