@@ -17,14 +17,6 @@ class Distinct:
     """Where each original entry is in `ids`, in the original shape."""
     counts: Tensor
 
-    @cached_property
-    def order(self) -> Tensor:
-        """The original entries, sorted by id."""
-        places = self.places.flatten()
-        if places.is_cpu and len(self.ids) < 2**16:  # NumPy sorts short integers by radix
-            return torch.from_numpy(places.numpy().astype("uint16").argsort(kind="stable"))
-        return places.argsort(stable=True)
-
     @classmethod
     def of(cls, ids: Tensor) -> "Distinct":
         if not ids.is_cpu:  # this waits for a GPU once, and counting would thrice

@@ -4,47 +4,21 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding_bag, softplus
+from torch.nn.functional import softplus
 
-from bundlebench.interfaces import Distinct, Pairs, Sets
+from bundlebench.interfaces import Pairs, Sets
 from bundlebench.nn.functional import normalise, take
 from bundlebench.nn.kernels import TILE_WIDTHS, compiled_for
 from bundlebench.nn.kernels.operation import Operation
 
 
-class _PairScores(Operation):
-    @staticmethod
-    def forward(ctx: Any, users: Tensor, bundles: Tensor, batch: Pairs) -> Tensor:
-        ctx.batch = batch
-        ctx.save_for_backward(users, bundles)
-        return take(bundles, batch.bundles.places).mul_(take(users, batch.users.places)[:, None]).sum(-1)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
-        (users, bundles), batch = ctx.saved_tensors, ctx.batch
-
-        def gathered(own: Distinct, other: Tensor, vectors: Tensor) -> Tensor:
-            """For each distinct id, the other side's vectors summed with the gradients as weights."""
-            pairs = len(own.order)
-            starts = (own.counts.cumsum(0) - own.counts) * (gradient.numel() // pairs)
-            ids, weights = (
-                part.reshape(pairs, -1).index_select(0, own.order).flatten() for part in (other, gradient)
-            )
-            return embedding_bag(
-                ids, vectors.detach().contiguous(), starts, mode="sum", per_sample_weights=weights
-            )
-
-        of_pairs = batch.users.places[:, None].expand_as(gradient)
-        return (
-            gathered(batch.users, batch.bundles.places, bundles),
-            gathered(batch.bundles, of_pairs, users),
-            None,
-        )
-
-
 def pair_scores(users: Tensor, bundles: Tensor, batch: Pairs) -> Tensor:
     """Each pair's inner products with its bundles, from the vectors of the batch's distinct ids."""
-    return _PairScores.of(users, bundles, batch)
+    of_users, of_bundles = batch.users.places[:, None], batch.bundles.places
+    fit = [users.shape, bundles.shape] == [(len(ids), users.shape[-1]) for ids in batch.rows]
+    if fit and (fused := compiled_for(users, bundles, widths=TILE_WIDTHS)):
+        return fused.PairDots.of(users, bundles, of_users.expand_as(of_bundles), of_bundles)  # type: ignore[no-any-return]
+    return (take(users, of_users) * take(bundles, of_bundles)).sum(-1)
 
 
 def bpr(scores: Tensor) -> Tensor:
@@ -57,7 +31,8 @@ def log_partition(a: Tensor, b: Tensor, counts: Tensor | None = None) -> Tensor:
     weights = a.new_full((len(a),), 1 / len(a)) if counts is None else counts.to(a) / counts.sum()
     offsets = b.new_zeros(len(b)) if counts is None else counts.to(b).log()
     fit = (a.shape, b.shape) == ((len(weights), a.shape[-1]), (len(offsets), a.shape[-1]))
-    if fit and (fused := compiled_for(a, b, widths=TILE_WIDTHS)):
+    # For wider vectors, torch's matrix products are nearly all the work.
+    if fit and (fused := compiled_for(a, b, widths=range(257))):
         return fused.Partition.of(a, b, weights, offsets)  # type: ignore[no-any-return]
     return weights @ torch.addmm(offsets, a, b.T).logsumexp(1)
 

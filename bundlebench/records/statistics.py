@@ -42,7 +42,11 @@ class Difference:
     base: float
     """The other method's score."""
     exact: bool
-    """Whether no seed changes either method."""
+    """Whether no seed changes it: both methods are deterministic, or they surely score alike."""
+
+    @property
+    def is_zero(self) -> bool:
+        return not (self.mean or self.seed_variance or self.least_seed_variance or any(self.by_bucket))
 
 
 @dataclass(frozen=True)
@@ -98,6 +102,8 @@ def difference(sums: ArrayLike, queries: ArrayLike, base: float = 0, exact: bool
     by_bucket, (seeds, buckets) = centred.mean(0), centred.shape
     within = fsum(((centred - by_bucket) ** 2).flat) / max((seeds - 1) * (buckets - 1), 1)
     variances = _variance(by_seed), within / buckets
+    # If no query of so many differs, fewer than 3 / total of all queries do: the rule of three.
+    exact = exact or (seeds > 1 and not filled.any() and 3 / total < NEGLIGIBLE * base)
     return Difference(fmean(by_seed), seeds, *variances, tuple(by_bucket.tolist()), base, exact)
 
 
@@ -105,9 +111,9 @@ def _seed_variances(differences: Sequence[Difference]) -> tuple[list[float], int
     """What the seeds add to the variance of each mean, and its degrees of freedom.
 
     A few seeds can agree by luck, so none is credited with less seed variance than they have on average,
-    or than its own buckets imply.
+    or than its own buckets imply. A method that changes nothing says nothing about that average.
     """
-    seeded = [each for each in differences if not each.exact]
+    seeded = [each for each in differences if not (each.exact or each.is_zero)]
     freedom = sum(each.seeds - 1 for each in seeded)
     usual = fsum(each.seed_variance * (each.seeds - 1) for each in seeded) / max(freedom, 1)
     own = [max(each.seed_variance, usual, each.least_seed_variance) / each.seeds for each in differences]
@@ -146,7 +152,9 @@ def pooled_gain(differences: Sequence[Difference]) -> Gain:
         seeds=min(each.seeds for each in differences),
         by_bucket=tuple(map(fmean, zip(*(each.by_bucket for each in differences), strict=True))),
     )
-    judged = freedom > 0 or all(each.exact for each in differences)
+    judged = any(each.seeds > 1 and not each.exact for each in differences) or all(
+        each.exact for each in differences
+    )
     return _gain(together, fsum(variances) / len(differences) ** 2, freedom, judged)
 
 

@@ -20,6 +20,8 @@ def chains():
     attention = nn.SetAttention(nn.padded(view.bundle_item, "cpu", 70))
     related = ItemGraph.of(view.bundle_item.T.tocsr(), 2, "cpu")
     joined, direction = items.detach()[related.items].requires_grad_(), direction.detach().requires_grad_()
+    pairs = next(iter(nn.PairSampler(view.user_bundle, 2048, "cpu")))
+    ends = [torch.randn(len(ids), 64, requires_grad=True) for ids in pairs.rows]
     return {
         "product": lambda: [mean @ items],
         "hop": lambda: graph((users, items)),
@@ -29,6 +31,7 @@ def chains():
         "set_attention": lambda: [attention(items, items)],
         "edge_scores": lambda: [related.edges.additive_scores(joined, joined, direction, 0.2)],
         "catalogue_softmax": lambda: [nn.log_partition(queries, items)],
+        "pair_scores": lambda: [nn.pair_scores(*ends, pairs)],
         "contrast": lambda: [nn.info_nce(batch, batch.flip(0), 0.25)],
     }
 
@@ -45,6 +48,7 @@ def chains():
         "set_attention",
         "edge_scores",
         "catalogue_softmax",
+        "pair_scores",
         "contrast",
     ],
 )

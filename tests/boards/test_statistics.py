@@ -130,3 +130,13 @@ def test_holm_stops_at_the_first_failure():
     gains = [Gain(mean, 0.1, 3, p) for mean, p in [(1, 0.04), (-1, 0.012), (1, 0.03), (1, 0.016)]]
     assert [gain.verdict for gain in with_verdicts(gains)] == ["unclear", "hurts", "unclear", "helps"]
     assert {gain.verdict for gain in with_verdicts(gains, unshown=1)} == {"unclear"}
+
+
+@pytest.mark.parametrize(("queries", "verdict"), [(QUERIES, "negligible"), (64, "unclear")])
+def test_a_method_that_changes_no_score_of_many_is_negligible_and_lends_no_certainty(queries, verdict):
+    random, counts = np.random.default_rng(0), np.full(32, queries // 32)
+    noisy = difference(3 * simulated_sums(random, counts, 3), counts, RECALL)
+    same = difference(np.zeros((3, 32)), counts, RECALL)
+    beside, unchanged = paired_gains([noisy, same])
+    assert beside == paired_gains([noisy])[0]
+    assert with_verdicts([unchanged])[0].verdict == verdict

@@ -9,6 +9,7 @@ from scipy.sparse import csr_array
 from torch.testing import assert_close
 
 from bundlebench import nn
+from bundlebench.interfaces import Pairs
 
 WIDTH, LEFT, RIGHT = 8, 37, 53
 
@@ -142,6 +143,14 @@ def test_a_softmax_over_repeated_rows(agree):
     agree("Partition", lambda a: nn.log_partition(a, a, counts), tables((70, WIDTH)))
 
 
+@pytest.mark.parametrize("width", [WIDTH, 50, 384])
+def test_scores_of_pairs(agree, width):
+    torch.manual_seed(0)
+    batch = Pairs(torch.randint(LEFT, (90,)), torch.randint(RIGHT, (90, 3)))
+    inputs = tables(*((len(ids), width) for ids in batch.rows))
+    agree("PairDots", lambda users, bundles: nn.pair_scores(users, bundles, batch), inputs)
+
+
 @pytest.mark.parametrize("density", [0, 0.3])
 def test_scores_on_edges(agree, density):
     edges, inputs = (
@@ -188,6 +197,7 @@ def test_tables_of_the_wrong_size_raise_rather_than_read_past_their_end(fusing):
         lambda: nn.log_partition(left, right, torch.ones(LEFT)),
         lambda: nn.joined(left, short, 0.5),
         lambda: nn.normalise(left, 1, short),
+        lambda: nn.pair_scores(short, right, Pairs(torch.arange(LEFT), torch.arange(LEFT)[:, None])),
     ):
         with pytest.raises((IndexError, RuntimeError)):
             call()

@@ -24,8 +24,8 @@ ROW_WIDTHS = 8, 16, 32, 64, 128, 256
 """For kernels that hold a row in the vector registers. At other widths the formulas are quicker."""
 STRIP_WIDTHS = {*ROW_WIDTHS, *range(64, 4097, 64)}
 """For those that take a wide row in strips."""
-TILE_WIDTHS = range(1, 257)
-"""For those that cut rows into tiles. Beyond these, torch's matrix products are nearly all the work."""
+TILE_WIDTHS = range(4097)
+"""For those that cut rows into tiles."""
 
 
 def compiled_for(*tables: Tensor, widths: Container[int] = ROW_WIDTHS) -> Any:

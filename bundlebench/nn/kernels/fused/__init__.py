@@ -7,6 +7,7 @@ from bundlebench.nn.kernels.fused.attention import Attend
 from bundlebench.nn.kernels.fused.draws import random_words
 from bundlebench.nn.kernels.fused.edge_scores import AdditiveScores
 from bundlebench.nn.kernels.fused.graphs import Hop, Product, Propagate
+from bundlebench.nn.kernels.fused.pairs import PairDots
 from bundlebench.nn.kernels.fused.rowwise import Join, Normalise
 from bundlebench.nn.kernels.fused.softmax import Partition
 
@@ -16,6 +17,7 @@ __all__ = [
     "Hop",
     "Join",
     "Normalise",
+    "PairDots",
     "Partition",
     "Product",
     "Propagate",

@@ -30,9 +30,7 @@ def penalised_bpr(users: Vectors, bundles: Vectors, batch: Pairs, weight: float)
     """BPR, plus the squared norms of the user's and the bundle's vectors for each scored pair."""
 
     def squares(views: Vectors, counts: Tensor) -> Tensor:
-        return torch.stack(
-            [torch.linalg.vector_norm(view, dim=1).square() @ counts.float() for view in views]
-        ).sum()
+        return torch.stack([(counts.float() @ view.square()).sum() for view in views]).sum()
 
     scores = torch.stack([pair_scores(*view, batch) for view in zip(users, bundles, strict=True)]).sum(0)
     return bpr(scores) + weight * (
