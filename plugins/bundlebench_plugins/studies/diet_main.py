@@ -48,7 +48,7 @@ class DieTMain(DieTStudy):
     name = "diet-main"
     scenarios = TABLE_5
     backbones = ("multidae", "multivae", "bilstm", "hypergraph", "transformer", "clhe")
-    against = ("iid", "pid")
+    against = ("iid", "pid", "discount")
     any_enhancer = True
 
     def sections(self, lab: Lab) -> Iterator[Section]:
