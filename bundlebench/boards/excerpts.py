@@ -162,14 +162,14 @@ def _scores(selection: Selection) -> str:
 
 
 def _published(selection: Selection) -> str:
-    """Each published recall beside the one that was measured. The board has the sources."""
+    """Each published recall beside the one that was measured."""
     lines = []
     for table in (table for table in selection.tables if not table.labels):
         for row in filter(selection.has, table.rows):
             for figure in row.record.published:
                 score = row.score(USUAL_METRICS[0], figure.condition)
                 if score and figure.recall and selection.takes("condition", figure.condition):
-                    source = small(["second-hand"] if figure.second_hand else [])
+                    source = small([figure.source, *["second-hand"] * figure.second_hand])
                     lines.append(
                         {
                             "Data": selection.place(table, figure.condition),

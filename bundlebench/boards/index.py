@@ -45,12 +45,15 @@ def _verdict(enhancer: str, its: Sequence[Table], root: str) -> str:
     clear = [each for each in key if each.title == enhancer and each.gain.is_clear]
     lines += [f"<sub>At {escape(each.condition)}, {verdict_first(each.gain)}</sub>" for each in clear]
     controls = [each for each in found[table] if each.against.record.enhancers]
-    if best := min(controls, key=lambda each: each.gain.mean, default=None):
-        lines.append(f"Against {escape(best.against.record.enhancer)}, {verdict_first(best.gain)}")
+    most = max(each.backbones for each in found[table])
+    # A control that fewer backbones have is another mean, so it stands only where there is no fuller one.
+    if best := min(controls, key=lambda each: (-each.backbones, each.gain.mean), default=None):
+        fewer = f" on {counted(best.backbones, 'backbone', 'backbones')}" if best.backbones < most else ""
+        lines.append(f"Against {escape(best.against.record.enhancer)}{fewer}, {verdict_first(best.gain)}")
     where = escape(table.title + at(table.headline.condition))
     facts = [
         f"[{where}]({board_path(table.record.dataset.name, root)}#{slug(table)})",
-        counted(found[table][0].backbones, "backbone", "backbones"),
+        counted(most, "backbone", "backbones"),
         counted(table.headline.queries, "query", "queries"),
         *sorted({escape(m) for r in table.rows if r.record.enhancer == enhancer for m in r.record.marks}),
     ]

@@ -138,3 +138,11 @@ def test_a_papers_table(board, tmp_path):
 )
 def test_the_methods_of_a_task_differ_in_colour(names):
     assert len({style_of(name) % len(COLOURS) for name in names.split()}) == len(names.split())
+
+
+@pytest.mark.parametrize(("halved", "line"), [("ab", "halve, "), ("", "recall-all on 1 backbone, ")])
+def test_the_index_does_not_pass_off_a_control_of_one_backbone_as_that_of_all(board, halved, line):
+    rows = [*product("ab", [(), (POLISH,)]), *product(halved, [("halve",)]), ("a", ("recall-all",))]
+    levels = {"recall-all": 0.05}
+    index, _ = board(r for b, stack in rows for r in seeded(b, levels.get(str(*stack), 0), *stack))
+    assert f"Against {line}" in index and "2 backbones" in index
