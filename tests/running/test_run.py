@@ -2,6 +2,8 @@
 
 import json
 import re
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -288,3 +290,13 @@ def test_the_time_left_weighs_fits_by_their_data_and_epochs(run, monkeypatch, ca
     monkeypatch.setattr(progress.console, "get_time", lambda: clock[0])
     run("crosscbr", epochs=None, options={"crosscbr": {"epochs": [1, 2, 9]}})
     assert re.search(r"\[2/3, about 0:00:1[01] left\]", capsys.readouterr().err)
+
+
+def test_loading_every_built_in_plugin_imports_no_slow_library_that_only_training_needs():
+    code = (
+        "import sys, bundlebench_plugins as plugins, pkgutil, importlib\n"
+        "for each in pkgutil.walk_packages(plugins.__path__, 'bundlebench_plugins.'):\n"
+        "    importlib.import_module(each.name)\n"
+        "assert not {'dgl', 'numba', 'sklearn'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -1,10 +1,18 @@
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
-from bundlebench.interfaces import Pairs, Range, Scorer, View, dgl
+from bundlebench import interfaces
+from bundlebench.interfaces import Pairs, Range, Scorer, View
 from bundlebench.nn import Sides, TrainingOptions, bpr, dot_scorer, pair_scores, table, take_sides
 from bundlebench_plugins.papers import cited
 from bundlebench_plugins.recommendation.parts.base import DEMO, SPACE, PairBackbone
+
+if TYPE_CHECKING:  # every command loads this module, and DGL is slow to import
+    from bundlebench.interfaces import dgl
 
 
 class LightGCNOptions(TrainingOptions):
@@ -19,10 +27,11 @@ class LightGCNOptions(TrainingOptions):
 
 def convolve(graph: dgl.DGLGraph, vectors: Tensor) -> Tensor:
     """Each target's sum of its sources' vectors, each over the square roots of both degrees."""
+    function = interfaces.dgl.function
     # Scaling the nodes spares a weight on each edge, which makes DGL's kernel ten times slower.
     with graph.local_scope():
         graph.srcdata["h"] = vectors * graph.out_degrees().clamp(min=1).rsqrt()[:, None]
-        graph.update_all(dgl.function.copy_u("h", "m"), dgl.function.sum("m", "h"))
+        graph.update_all(function.copy_u("h", "m"), function.sum("m", "h"))
         summed: Tensor = graph.dstdata["h"] * graph.in_degrees().clamp(min=1).rsqrt()[:, None]
     return summed
 
@@ -30,7 +39,7 @@ def convolve(graph: dgl.DGLGraph, vectors: Tensor) -> Tensor:
 def both_ways(view: View) -> tuple[dgl.DGLGraph, dgl.DGLGraph]:
     """The user-bundle graph with its edges towards the users, and towards the bundles."""
     to_bundles = view.graph["user_bundle"]
-    return dgl.reverse(to_bundles), to_bundles
+    return to_bundles.reverse(), to_bundles
 
 
 @cited
