@@ -201,3 +201,31 @@ def test_tables_of_the_wrong_size_raise_rather_than_read_past_their_end(fusing):
     ):
         with pytest.raises((IndexError, RuntimeError)):
             call()
+
+
+def doubled(threads, values):
+    values[0] *= 2
+
+
+@pytest.mark.parametrize("fault", ["damaged", "emptied", "full", "no folder"])
+def test_a_bad_cache_of_kernels_costs_only_time(fusing, monkeypatch, tmp_path, fault):
+    from numba.core import caching
+
+    from bundlebench.nn.kernels.fused.compiling import kernel
+
+    def refuse(*_):
+        raise OSError("No space left on device")
+
+    monkeypatch.setenv("BUNDLEBENCH_CACHE", str(tmp_path))
+    values = torch.ones(1)
+    kernel(doubled)(values)
+    (stored,) = tmp_path.rglob("*.nbc")
+    if fault == "full":
+        stored.unlink()
+        monkeypatch.setattr(caching.IndexDataCacheFile, "save", refuse)
+    elif fault == "no folder":
+        monkeypatch.setattr(caching._CacheLocator, "ensure_cache_path", refuse)
+    else:
+        stored.write_bytes(stored.read_bytes()[: 100 if fault == "damaged" else 0])
+    kernel(doubled)(values)
+    assert values.item() == 4

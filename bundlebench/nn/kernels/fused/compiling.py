@@ -1,7 +1,10 @@
 """Compiles each kernel once, into the user's cache, and runs it on as many threads as torch has."""
 
+import shutil
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any
 
 import numba
@@ -29,17 +32,27 @@ def _as_argument(value: Any) -> Any:
 
 def kernel(function: Callable[..., None]) -> Callable[..., None]:
     """The function's first parameter is the number of threads. Matrices reach it as lists of rows."""
-    before, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(cache_dir("kernels") / _SOURCES)
-    parallel = "prange" in function.__code__.co_names
-    compiled = numba.njit(parallel=parallel, cache=True, _nrt=False, error_model="numpy")(function)  # type: ignore[call-overload]
+    parallel, folder = "prange" in function.__code__.co_names, cache_dir("kernels") / _SOURCES
+    compiler = partial(numba.njit, function, parallel=parallel, _nrt=False, error_model="numpy")
+    before, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
+    try:
+        compiled = compiler(cache=True)
+    except RuntimeError:  # no folder can be written to
+        compiled = compiler()
     numba.config.CACHE_DIR = before
 
     def call(*arguments: Any) -> None:
+        nonlocal compiled
         threads = torch.get_num_threads()
         numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
         if torch.get_num_threads() != threads:  # numba's first start resets OpenMP, which the two share
             torch.set_num_threads(threads)
-        compiled(threads, *map(_as_argument, arguments))
+        try:
+            compiled(threads, *map(_as_argument, arguments))
+        except (OSError, EOFError, UnpicklingError):  # a full or damaged cache, met before the kernel ran
+            shutil.rmtree(folder, ignore_errors=True)
+            compiled = compiler()
+            compiled(threads, *map(_as_argument, arguments))
 
     return call
 
