@@ -14,7 +14,7 @@ run: $(RUNS)
 	$(BIN)/bundlebench run --all $(or $(ARGS),--dataset demo)
 
 test: $(READY)
-	$(BIN)/pytest $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

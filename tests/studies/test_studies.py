@@ -150,14 +150,14 @@ def test_a_bundle_left_with_one_item_is_nearest_to_it(study):
 def test_diet_main_puts_the_enhancers_on_clhe_alone(study, out):
     page = study("diet-main", backbone=["transformer", "clhe"])
     assert not rows(page, "transformer + iid")
-    for name in ("iid", "pid", "diet"):
+    for name in ("iid", "pid", "discount", "diet"):
         tail, overall = (row[2] for row in rows(page, f"clhe + {name}"))
         assert tail == f"{stored(out, 'pop-to-lt', 'ratio=0.3', 'clhe', name, 'recall@40'):.4f}"
         assert overall == f"{stored(out, 'standard', 'all', 'clhe', name, 'recall@40'):.4f}"
     assert rows(page, "lt-to-pop")[0][2].startswith(
         f"{stored(out, 'lt-to-pop', 'ratio=0.3', 'clhe', 'diet'):.4f}"
     )
-    others = [("transformer",), ("clhe",), ("clhe", "iid"), ("clhe", "pid")]
+    others = [("transformer",), ("clhe",), ("clhe", "iid"), ("clhe", "pid"), ("clhe", "discount")]
     *others, ours = (stored(out, "pop-to-lt", "ratio=0.3", *method) for method in [*others, ("clhe", "diet")])
     line = re.search(r"demo & R@20 .*", (out / "demo/studies/diet-main.tex").read_text("utf-8"))[0]
     assert rf"\textbf{{{max(*others, ours):.4f}}}" in line
