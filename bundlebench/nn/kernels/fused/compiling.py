@@ -33,7 +33,7 @@ def _as_argument(value: Any) -> Any:
 def kernel(function: Callable[..., None]) -> Callable[..., None]:
     """The function's first parameter is the number of threads. Matrices reach it as lists of rows."""
     parallel, folder = "prange" in function.__code__.co_names, cache_dir("kernels") / _SOURCES
-    compiler = partial(numba.njit, function, parallel=parallel, _nrt=False, error_model="numpy")
+    compiler: Any = partial(numba.njit, function, parallel=parallel, _nrt=False, error_model="numpy")
     before, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
     try:
         compiled = compiler(cache=True)

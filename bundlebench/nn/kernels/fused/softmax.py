@@ -86,7 +86,7 @@ class Partition(Operation):
         inputs = tiled(padded), flipped, candidates, candidates.view(-1), offsets, weights
         _partition(*inputs, shares, tiled(shares), shares.view(-1), tops, sums, tiled(to_a), tiled(to_b))
         ctx.save_for_backward(to_a[:queries, :width], summed(to_b)[:, :width])
-        return weights @ (tops + sums.log()).view(-1)
+        return torch.dot(weights, (tops + sums.log()).view(-1))
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
