@@ -1,5 +1,7 @@
 """Each compiled kernel against its torch formula, in values and gradients."""
 
+import subprocess
+import sys
 from contextlib import contextmanager
 
 import numpy as np
@@ -229,3 +231,18 @@ def test_a_bad_cache_of_kernels_costs_only_time(fusing, monkeypatch, tmp_path, f
         stored.write_bytes(stored.read_bytes()[: 100 if fault == "damaged" else 0])
     kernel(doubled)(values)
     assert values.item() == 4
+
+
+def test_a_kernel_gives_the_same_bits_when_just_compiled_and_when_cached(monkeypatch, tmp_path):
+    code = """
+import hashlib, scipy.sparse, torch
+from bundlebench import nn
+torch.manual_seed(0)
+edges = scipy.sparse.csr_array(torch.rand(600, 600).lt(0.02).float().numpy())
+graph = nn.Bipartite.symmetric(nn.Sparse(edges))
+left, _ = graph.propagate([torch.randn(600, 64, requires_grad=True)] * 2, nn.ALL, [1, 1])
+print(left.grad_fn.name(), hashlib.sha256(left.detach().numpy()).hexdigest())
+"""
+    monkeypatch.setenv("BUNDLEBENCH_CACHE", str(tmp_path))
+    first, second = (subprocess.check_output([sys.executable, "-c", code], text=True) for _ in range(2))
+    assert first == second and first.startswith("Propagate")

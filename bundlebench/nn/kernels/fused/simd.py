@@ -13,7 +13,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
-_FLOAT, _INT, _FAST = ir.FloatType(), ir.IntType(32), ("contract", "reassoc", "nsz")
+_FLOAT, _INT = ir.FloatType(), ir.IntType(32)
 
 
 class Row(types.Type):
@@ -62,7 +62,7 @@ def _llvm(builder, name, result, *values):
     signature = ir.FunctionType(result, [value.type for value in values])
     name = f"llvm.{name}.v{values[-1].type.count}f32"
     function = cgutils.get_or_insert_function(builder.module, signature, name)
-    return builder.call(function, values, fastmath=_FAST)
+    return builder.call(function, values)
 
 
 @intrinsic
@@ -133,8 +133,14 @@ def zeros(typing, table):
 
 @intrinsic
 def total(typing, row):
+    """By halves, so the width is a power of two. Left to LLVM, the order differs once a kernel is cached."""
+
     def emit(context, builder, signature, values):
-        return _llvm(builder, "vector.reduce.fadd", _FLOAT, _FLOAT(0), values[0])
+        lanes = values[0]
+        while count := lanes.type.count // 2:
+            halves = (ir.VectorType(_INT, count)(list(range(start, start + count))) for start in (0, count))
+            lanes = builder.fadd(*(builder.shuffle_vector(lanes, lanes, half) for half in halves))
+        return builder.extract_element(lanes, _INT(0))
 
     return types.float32(row), emit
 
