@@ -69,6 +69,8 @@ class Gain(Estimate):
         if self.verdict == "unclear" and self.base and self.margin is not None:
             most = (self.mean + self.margin) / self.base
             return f"unclear, at most {most:+z.0%}" if most >= 0 else "unclear, perhaps a loss"
+        if self.verdict == "unclear" and not (self.base or self.mean):
+            return "unclear, as both score 0"
         return self.verdict or "no verdict"
 
     def __str__(self) -> str:

@@ -140,3 +140,8 @@ def test_a_method_that_changes_no_score_of_many_is_negligible_and_lends_no_certa
     beside, unchanged = paired_gains([noisy, same])
     assert beside == paired_gains([noisy])[0]
     assert with_verdicts([unchanged])[0].verdict == verdict
+
+
+def test_two_methods_that_never_score_are_said_to():
+    (gain,) = with_verdicts(paired_gains([difference(np.zeros((3, 32)), np.full(32, 20), base=0)]))
+    assert gain.in_words == "unclear, as both score 0"
