@@ -51,22 +51,24 @@ def select(request: Request) -> Selected:
         raise UsageError(f"--select-by takes a metric with its K, such as {request.select_by}@10.")
 
     added = []
-    controls = [find_stack(name) for stack in stacks if len(stack) == 1 for name in stack[0].controls()]
+    controls = [name for stack in stacks if len(stack) == 1 for name in stack[0].controls()]
     if request.baselines:
-        stacks += controls
+        stacks += map(find_stack, controls)
         if not all(backbone.baseline for backbone in backbones):
             named = {backbone.name for backbone in backbones}
             installed = registry.plugins("backbone").values()
             added = [backbone for backbone in installed if backbone.baseline and backbone.name not in named]
 
-    # A tuned config sets its controls' options too, and must still run without them.
-    used = {plugin.name: plugin for plugin in chain(backbones, added, scenarios, *stacks, *controls)}
+    used = {plugin.name: plugin for plugin in chain(backbones, added, scenarios, *stacks)}
     for key, values in request.options.items():
         backbone, _, name = key.rpartition("/")
         if backbone and backbone not in used:
             raise UsageError(f"An option of '{key}' is set, but '{backbone}' is not part of this run.")
         if name in used:
             check_names(used[name], values)
+        elif any(name in control.split("+") for control in controls):
+            # A tuned config sets its controls' options too, and must still run without them.
+            check_names(registry.find("enhancer", name), values)
         elif any(name in registry.plugins(kind) for kind in ("backbone", "enhancer", "scenario")):
             raise UsageError(f"An option of '{name}' is set, but '{name}' is not part of this run.")
         else:

@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 import bundlebench
-from bundlebench import UsageError
+from bundlebench import UsageError, registry
 from bundlebench.records.store import read_records
 from bundlebench.running.config import overridden, write_config
 from bundlebench.running.request import Request
@@ -102,6 +102,13 @@ def test_a_dry_run_trains_and_writes_nothing(tmp_path, capsys):
 def test_options_for_a_control_do_not_stop_a_run_without_controls():
     experiment = {"backbone": "crosscbr", "enhancer": "rdiffbr", "options": {"shrink": {"delta": 0.3}}}
     plan = bundlebench.run(**experiment, scenario="variability", baselines=False, dry_run=True)
+    assert set(plan.method) == {"crosscbr", "crosscbr + rdiffbr"}
+
+
+def test_a_run_without_controls_does_not_need_them_installed(monkeypatch):
+    monkeypatch.setattr(registry.find("enhancer", "rdiffbr"), "control", "absent")
+    experiment = {"backbone": "crosscbr", "enhancer": "rdiffbr", "scenario": "variability"}
+    plan = bundlebench.run(**experiment, baselines=False, dry_run=True)
     assert set(plan.method) == {"crosscbr", "crosscbr + rdiffbr"}
 
 
