@@ -102,6 +102,7 @@ class Stacker(Backbone):
     def scorer(self, view: View) -> Scorer:
         source = self._used(self.task.Source(view, self.learnt))
         cold = recommendation.cold_bundles(view) if "cold" in self.stacks else np.zeros(0, int)
+        mean_of_items = Sparse(view.bundle_item).row_mean() if self.leans else None
 
         def score(queries: Queries) -> Tensor:
             signals = source(queries)
@@ -111,8 +112,8 @@ class Stacker(Backbone):
                 chances.mul_(1 - self.cold_share).index_add_(
                     1, torch.from_numpy(cold), self.cold_share * among_cold
                 )
-            if self.leans:
-                shares = Sparse(view.bundle_item).row_mean() @ dense_columns(view.user_item[queries.ids])
+            if mean_of_items is not None:
+                shares = mean_of_items @ dense_columns(view.user_item[queries.ids])
                 return chances.log_().add_(shares.T, alpha=LEAN)
             return chances.log_()
 
