@@ -64,10 +64,8 @@ class _Distillation(Operation):
         step = max(64, (2**20 if queries.is_cpu else 2**27) // len(candidates))
         total, to_queries, to_candidates = queries.new_zeros(()), [], torch.zeros_like(candidates)
         for own, teachers in zip(queries.split(step), taught.split(step), strict=True):
-            student, teacher = (
-                (own @ candidates.T).log_softmax(1),
-                (teachers @ taught_candidates.T).log_softmax(1),
-            )
+            student = (own @ candidates.T).log_softmax(1)
+            teacher = (teachers @ taught_candidates.T).log_softmax(1)
             wanted = teacher.exp()
             total += wanted.view(-1) @ teacher.sub_(student).view(-1)
             excess = student.exp_().sub_(wanted)

@@ -154,9 +154,8 @@ def pooled_gain(differences: Sequence[Difference]) -> Gain:
         seeds=min(each.seeds for each in differences),
         by_bucket=tuple(map(fmean, zip(*(each.by_bucket for each in differences), strict=True))),
     )
-    judged = any(each.seeds > 1 and not each.exact for each in differences) or all(
-        each.exact for each in differences
-    )
+    seeds = [each.seeds for each in differences if not each.exact]
+    judged = not seeds or max(seeds) > 1
     return _gain(together, fsum(variances) / len(differences) ** 2, freedom, judged)
 
 

@@ -39,10 +39,8 @@ class PairDots(Operation):
 
     @staticmethod
     def forward(ctx: Any, left: Tensor, right: Tensor, left_rows: Tensor, right_rows: Tensor) -> Tensor:
-        rows, tables = (
-            [each.flatten().contiguous() for each in (left_rows, right_rows)],
-            [*map(tiled, (left, right))],
-        )
+        rows = [each.flatten().contiguous() for each in (left_rows, right_rows)]
+        tables = tiled(left), tiled(right)
         ctx.wide, ctx.width, out = len(tables[0]) // len(left), left.shape[1], left.new_empty(left_rows.shape)
         _dots(ctx.wide, *rows, *tables, out.view(-1))
         ctx.save_for_backward(*rows, *tables)

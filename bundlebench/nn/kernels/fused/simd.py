@@ -58,9 +58,9 @@ def _spread(context, builder, kind, value, width):
     return builder.shuffle_vector(first, lanes, ir.VectorType(_INT, width)(None))
 
 
-def _llvm(builder, name, result, *values):
-    signature = ir.FunctionType(result, [value.type for value in values])
-    name = f"llvm.{name}.v{values[-1].type.count}f32"
+def _llvm(builder, name, *values):
+    signature = ir.FunctionType(values[0].type, [value.type for value in values])
+    name = f"llvm.{name}.v{values[0].type.count}f32"
     function = cgutils.get_or_insert_function(builder.module, signature, name)
     return builder.call(function, values)
 
@@ -191,7 +191,7 @@ _as_operator(operator.sub, "fsub")
 _as_operator(operator.mul, "fmul")
 _as_operator(operator.truediv, "fdiv")
 maximum = _lane_by_lane(_larger)
-with_sign = _lane_by_lane(lambda builder, a, b: _llvm(builder, "copysign", a.type, a, b))
+with_sign = _lane_by_lane(lambda builder, a, b: _llvm(builder, "copysign", a, b))
 above = _lane_by_lane(lambda builder, a, b: builder.uitofp(builder.fcmp_ordered(">", a, b), a.type))
 """1 in each lane where the first is the greater, and 0 elsewhere."""
-rounded_product = _lane_by_lane(lambda builder, a, b: _llvm(builder, "rint", a.type, builder.fmul(a, b)))
+rounded_product = _lane_by_lane(lambda builder, a, b: _llvm(builder, "rint", builder.fmul(a, b)))

@@ -75,10 +75,8 @@ class Partition(Operation):
     @staticmethod
     def forward(ctx: Any, a: Tensor, b: Tensor, weights: Tensor, offsets: Tensor) -> Tensor:
         (queries, width), panels = a.shape, -(-len(a) // PANEL)
-        padded, threads = (
-            a.new_zeros(panels * PANEL, width + -width % TILE),
-            min(torch.get_num_threads(), panels),
-        )
+        threads = min(torch.get_num_threads(), panels)
+        padded = a.new_zeros(panels * PANEL, width + -width % TILE)
         padded[:queries, :width], weights = a, pad(weights, (0, len(padded) - queries))
         flipped, candidates = tiled(padded.view(panels, PANEL, -1).mT), tiled(b)
         shares, (tops, sums) = a.new_empty(threads * len(b), PANEL), a.new_empty(2, panels, PANEL)
