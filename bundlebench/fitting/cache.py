@@ -31,14 +31,18 @@ class CachedFit:
         arrays = {name: np.array(array, order="C") for name, array in state.items()}
         if_possible(self.path, lambda partial: save_file(arrays, partial, {"report": report}))
 
-    def note(self, progress: Mapping[str, Any]) -> None:
+    def note(self, name: str, value: Any) -> None:
         """Keep what the harness needs beside the backbone's checkpoint, should the fit be interrupted."""
-        if_possible(self._notes, lambda partial: partial.write_text(json.dumps(progress), "utf-8"))
+        with suppress(OSError), self._notes.open("a", encoding="utf-8") as notes:
+            notes.write("\n" + json.dumps({name: value}))
 
     def noted(self) -> dict[str, Any]:
-        with suppress(OSError, ValueError, TypeError):
-            return dict(json.loads(self._notes.read_bytes()))
-        return {}
+        found = dict[str, Any]()
+        with suppress(OSError):
+            for line in self._notes.read_bytes().splitlines():
+                with suppress(ValueError, TypeError):  # the interruption may have cut it short
+                    found.update(json.loads(line))
+        return found
 
     def drop_progress(self) -> None:
         for path in (self.checkpoint, self._notes):

@@ -2,17 +2,18 @@
 
 import ctypes
 import platform
+import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from importlib.metadata import version
 from pathlib import Path
 
 import psutil
 import torch
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from bundlebench.errors import UsageError
 from bundlebench.nn import kernels
@@ -76,6 +77,12 @@ class FitEnvironment:
         return Environment(packages=_packages(), device=name, threads=threads, kernels=self.kernels, **cpu)
 
 
+@lru_cache(maxsize=1)
+def _thread_pools(imported_modules: int) -> ThreadpoolController:
+    """Finding them is slow, and only an import adds one."""
+    return ThreadpoolController()
+
+
 @contextmanager
 def _reproducible(device: torch.device, threads: int | None) -> Iterator[None]:
     """Fix the thread count and choose the kernels whose sums do not depend on timing."""
@@ -87,7 +94,7 @@ def _reproducible(device: torch.device, threads: int | None) -> Iterator[None]:
     try:
         # Seeding acts on the current GPU, so make it the fit's.
         with (
-            threadpool_limits(threads) if threads else nullcontext(),
+            _thread_pools(len(sys.modules)).limit(limits=threads) if threads else nullcontext(),
             torch.cuda.device(device if device.type == "cuda" else -1),
         ):
             yield

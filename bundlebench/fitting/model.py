@@ -13,6 +13,7 @@ from bundlebench.evaluation import own_copy
 from bundlebench.fitting.method import ConfiguredMethod, ConfiguredPlugin
 from bundlebench.interfaces import Array, Backbone, Enhancer, Phase, Queries, Scorer, View
 from bundlebench.nn import derived_seed, load_module_state, module_state
+from bundlebench.nn.loop import reseed
 from bundlebench.storage import within
 
 
@@ -20,10 +21,7 @@ from bundlebench.storage import within
 def seeded(device: torch.device, *parts: object) -> Iterator[None]:
     """Give a block its own stream of torch's random numbers, and leave the outer one as it was."""
     with torch.random.fork_rng([device] if device.type == "cuda" else []):
-        seed = derived_seed(*parts)
-        torch.default_generator.manual_seed(seed)
-        if device.type == "cuda":
-            torch.cuda.manual_seed(seed)
+        reseed(device, derived_seed(*parts))
         yield
 
 

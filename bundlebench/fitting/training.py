@@ -221,7 +221,7 @@ class _Fit:
         else:
             self._validations[turn] = self.scores()
         if epochs:
-            self._cache.note(self._validations)
+            self._cache.note(turn, self._validations[turn])
         if self._environment.on_validation:
             self._environment.on_validation(epochs, self._validations[turn])
         return self._validations[turn]

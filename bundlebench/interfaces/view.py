@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
@@ -53,6 +53,11 @@ def by_popularity(counts: Array) -> Array:
 
 def fixed_shuffle(count: int) -> Array:
     """What decides between equals, as the order of ids may carry signal. NumPy never changes this stream."""
+    return _fixed_shuffle(count).copy()
+
+
+@lru_cache(maxsize=8)
+def _fixed_shuffle(count: int) -> Array:
     return np.random.RandomState(0).permutation(count)
 
 

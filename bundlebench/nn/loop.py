@@ -30,6 +30,13 @@ def derived_seed(*parts: object) -> int:
     return int(digest(*parts), 16) >> 1
 
 
+def reseed(device: torch.device, seed: int) -> None:
+    """`torch.manual_seed` would visit every kind of device, which takes as long as a small step."""
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        torch.cuda.manual_seed(seed)
+
+
 def adam(parameters: Any, learning_rate: float, weight_decay: float = 0) -> Adam:
     """Adam in one pass over each table, which is seven times quicker than the default."""
     return Adam(parameters, lr=learning_rate, weight_decay=weight_decay, fused=True)
@@ -52,7 +59,7 @@ def train_epoch(
     backbone: NeuralBackbone, stage: Stage, step: Step, optimisers: Sequence[Optimizer], seed: int
 ) -> float:
     """Gives the mean loss of its steps."""
-    torch.manual_seed(seed)
+    reseed(backbone.device, seed)
     backbone.train()
     for enhancer in backbone.enhancers:
         enhancer.enter("train", derived_seed(seed, enhancer.name))

@@ -72,7 +72,7 @@ class QueryScores:
         return Result(
             condition=condition,
             queries=len(buckets),
-            metrics={name: round(np.nansum(values[name]) / count, 6) for name, count in counts.items()},
+            metrics=(values.sum()[counts.index] / counts).round(6).to_dict(),
             partial=counts[counts < len(buckets)].to_dict(),
             empty=None if len(buckets) else self.if_empty[condition],
             bucket_queries=np.bincount(buckets, minlength=BUCKETS).tolist(),

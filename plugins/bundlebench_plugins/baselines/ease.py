@@ -4,7 +4,7 @@ from functools import cached_property
 import numpy as np
 import torch
 from pydantic import PositiveFloat
-from scipy.sparse import vstack
+from scipy.sparse import diags_array, vstack
 from torch import Tensor
 
 from bundlebench.interfaces import Explainer, Options, Queries, Scorer, View
@@ -13,6 +13,7 @@ from bundlebench_plugins.baselines.validated import PickedOnValidation
 from bundlebench_plugins.papers import cited
 from bundlebench_plugins.shared.evidence import StrongestEvidence
 from bundlebench_plugins.shared.option_types import Some
+from bundlebench_plugins.shared.similarity import inner_products
 
 MOST_CANDIDATES = {"recommendation": 25_800, "construction": 5_000}
 """The inverse takes cubic time, and 8 GB at the first of these."""
@@ -41,7 +42,9 @@ class EASE(PickedOnValidation):
         if view.task == "construction":  # so that XᵀX = ZᵀZ + 0.1·YᵀY
             self.x = vstack([view.bundle_item, FEEDBACK_WEIGHT**0.5 * view.user_item], "csr", np.float32)
         self.counts = self.x.power(2).sum(0)
-        self.popular = np.sort(np.argsort(-self.counts, kind="stable")[: MOST_CANDIDATES[view.task]])
+        # A candidate that never occurs gets 0, and adds nothing to another's score.
+        ranked = np.argsort(-self.counts, kind="stable")[: max(np.count_nonzero(self.counts), 1)]
+        self.popular, self.rare = map(np.sort, np.split(ranked, [MOST_CANDIDATES[view.task]]))
         self.solved: dict[tuple[float, ...], Tensor] = {}
 
     def settings(self, view: View) -> Sequence[tuple[float, ...]]:
@@ -68,20 +71,20 @@ class EASE(PickedOnValidation):
         return self.solved[self.setting]
 
     def scorer(self, view: View) -> Scorer:
-        inverse, x, popular = self.inverse(), Sparse(self.x), torch.from_numpy(self.popular)
-        rare = np.setdiff1d(np.arange(x.shape[1]), self.popular)
+        inverse, popular, rare = self.inverse(), self.popular, self.rare
+        of_popular, of_rare = Sparse(self.x[:, popular]), Sparse(self.x[:, rare]).T
+        of_all, shrinking = Sparse(self.x).T, diags_array(1 / (self.counts[rare] + self.setting[0]))
 
         def score(queries: Queries) -> Tensor:
-            known = queries.known[:, self.popular]
+            known = queries.known[:, popular]
             solution = Sparse(known) @ inverse
             fitted = torch.from_numpy(known.toarray()) - solution / inverse.diagonal()  # B = I − P/diag(P)
-            if not len(rare):
+            if len(popular) == self.x.shape[1]:
                 return fitted
-            # A rare candidate is regressed on the popular ones alone. As an input, it is taken by itself.
-            inputs = torch.from_numpy(queries.known.toarray() / (self.counts + self.setting[0])).float()
-            alone = x.T @ (x @ inputs.index_fill(1, popular, 0).T)
-            regressed = x.T @ (x @ torch.zeros_like(inputs).index_copy_(1, popular, solution).T)
-            return alone.T + regressed.T.index_copy(1, popular, fitted)
+            # As an input, a rare candidate is taken by itself. It is regressed on the popular ones alone.
+            scores = inner_products(of_all, queries.known[:, rare] @ shrinking @ of_rare.matrix).T
+            scores.index_add_(1, torch.from_numpy(rare), (of_rare @ (of_popular @ solution.T)).T)
+            return scores.index_add_(1, torch.from_numpy(popular), fitted)
 
         return score
 

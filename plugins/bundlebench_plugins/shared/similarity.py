@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import pairwise
 
 import numpy as np
@@ -47,6 +47,11 @@ def has_words(texts: Sequence[str] | None) -> bool:
 
 def tfidf(texts: Sequence[str], letters: int = 0) -> Matrix:
     """For each text, unit sublinear TF-IDF weights of its words, or of its runs of so many letters."""
+    return _tfidf(tuple(texts), letters).copy()
+
+
+@lru_cache(maxsize=2)  # every fit and every scorer of a dataset asks again
+def _tfidf(texts: tuple[str, ...], letters: int) -> Matrix:
     from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
 
     tokens = CountVectorizer(tokenizer=str.split if letters else words, token_pattern=None, dtype=np.float32)
