@@ -14,7 +14,9 @@ from bundlebench.storage import cache_dir, if_possible, locked
 
 
 class CachedFit:
-    def __init__(self, key: str) -> None:
+    def __init__(self, key: str, kernels: str = "torch") -> None:
+        # Other kernels round otherwise, and whoever asks for them wants to see them run.
+        key = key if kernels == "torch" else f"{key}.{kernels}"
         self.path = cache_dir("fits") / f"{key}.safetensors"
         self.checkpoint = self.path.with_suffix(".checkpoint")
         self._notes = self.path.with_suffix(".notes")

@@ -122,8 +122,7 @@ class _Fit:
             key = f"{method.fit_key(rehearsal.view, rehearsal.valid)}.{key}"
         if subject:
             key = f"{key}.{digest(method.identity, view.only(method.reads(view.task)).fingerprint)}"
-        # Other kernels round otherwise, and whoever asks for them wants to see them run.
-        self._cache = CachedFit(key if environment.kernels == "torch" else f"{key}.{environment.kernels}")
+        self._cache = CachedFit(key, environment.kernels)
         self.seed, self.epoch_cap, self.device = method.seed, method.epoch_cap, environment.device
         self.select_by, self.checkpoint = method.select_by, self._cache.checkpoint
         self._metrics = [SelectedMetric.named(method.select_by)()] if method.select_by else []

@@ -9,6 +9,7 @@ from bundlebench.fitting.cache import CachedFit
 from bundlebench.records.schema import Record
 from bundlebench.records.tables import grouped
 from bundlebench.running.finished import Finished
+from bundlebench.running.plan import Plan
 from bundlebench.running.trial import Trial
 
 COLUMNS = ["status", "dataset", "task", "scenario", "method", "seed", "seconds", "why"]
@@ -42,20 +43,25 @@ def _seconds(trial: Trial, related: list[Record], fitted: bool) -> float:
     return median(costs) if costs else float("nan")
 
 
+def _cached(trial: Trial, plan: Plan) -> bool:
+    keys = (trial.method.training.fit_key(fold.view, fold.valid) for fold in plan.data[trial.data_key].folds)
+    return all(CachedFit(key, plan.request.environment.kernels).path.exists() for key in keys)
+
+
 def preview(finished: Finished, verify: bool) -> pd.DataFrame:
     """A row for each trial and each skip. A fit counts once, and not at all if it is cached."""
     plan, rows = finished.plan, list[list[object]]()
     by_backbone = grouped(finished.stored, lambda each: (each.dataset.name, each.task, each.backbone.name))
     status, why = ("skipped", "no record to verify") if verify else ("finished", "")
     for job in plan.jobs(plan.trials.values()):
-        keys = (job[0].method.training.fit_key(f.view, f.valid) for f in plan.data[job[0].data_key].folds)
-        fitted = not verify and all(CachedFit(key).path.exists() for key in keys)
+        fitted = False
         for trial in job:
             data, method = plan.data[trial.data_key], trial.method
             subject = data.dataset.name, data.task, data.scenario.label, method.label, method.seed
             if (trial.key in finished.records) != verify:
                 rows.append([status, *subject, None, why])
                 continue
+            fitted = fitted or (not verify and _cached(trial, plan))
             seconds = _seconds(trial, by_backbone.get((*subject[:2], method.backbone.name), []), fitted)
             rows.append(["to run", *subject, len(data.folds) * seconds, _why(trial, finished)])
             fitted = True

@@ -117,10 +117,11 @@ def test_a_dry_run_counts_a_fit_that_has_a_record_but_is_not_cached(tmp_path, mo
     bundlebench.run(**experiment)
     (costs,) = (record.costs for record in read_records(tmp_path / "out"))
 
-    def seconds():
-        return bundlebench.run(**experiment, enhancer="shrink", dry_run=True).seconds.sum()
+    def seconds(**more):
+        return bundlebench.run(**experiment, enhancer="shrink", dry_run=True, **more).seconds.sum()
 
     assert seconds() == pytest.approx(costs.evaluate_seconds)
+    assert seconds(kernels="dgl") == pytest.approx(costs.train_seconds + costs.evaluate_seconds)
     monkeypatch.setenv("BUNDLEBENCH_CACHE", str(tmp_path / "another machine"))
     assert seconds() == pytest.approx(costs.train_seconds + costs.evaluate_seconds)
 

@@ -54,10 +54,12 @@ def test_an_interrupted_fit_goes_on_to_the_same_weights(name, monkeypatch, tmp_p
         with pytest.raises(KeyboardInterrupt):
             train_model(method, split.train, split.valid, interrupt_at(name, stop))
     seen = []
-    resumed, _ = train_model(
+    for notes in (tmp_path / "cache").glob("fits/*.notes"):
+        notes.write_text(notes.read_text() + '\n{"cut sh')
+    resumed, report = train_model(
         method, split.train, split.valid, FitEnvironment(on_epoch=lambda _, done, __: seen.append(done))
     )
-    assert set(seen) == {facts.epochs}
+    assert set(seen) == {facts.epochs} and report.validations == facts.validations
     np.testing.assert_equal(resumed.state(), whole.state())
     assert not list((tmp_path / "cache").glob("fits/*.checkpoint"))
 
