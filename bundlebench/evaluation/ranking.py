@@ -15,7 +15,7 @@ BLOCK_SCORES = 2**21
 """Scores in a block: few enough to stay in the processor's cache."""
 
 
-def _largest(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
+def largest(scores: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """`topk`, which is slow per entry. The k best lie in the k groups that have the highest maxima."""
     rows, width = scores.shape
     size = math.isqrt(width // k)
@@ -41,7 +41,7 @@ def _priorities(shuffled: int, width: int, device: torch.device) -> Tensor:
 def _first_equals(scores: Tensor, values: Tensor, ids: Tensor, priorities: Tensor) -> Tensor:
     """The ids, with those at the lowest of the values replaced by the first of all that have that score."""
     k, lowest = ids.shape[1], values[:, -1:]
-    equals = _largest(scores.eq_(lowest).to(priorities.dtype).mul_(priorities), k)[1]
+    equals = largest(scores.eq_(lowest).to(priorities.dtype).mul_(priorities), k)[1]
     places = torch.arange(k, device=ids.device) - (values > lowest).sum(1, keepdim=True)
     return torch.where(places < 0, ids, equals.gather(1, places.clamp_min(0)))
 
@@ -54,7 +54,7 @@ def top_k(scores: Tensor, k: int, shuffled: bool = True) -> tuple[Tensor, Tensor
     candidates = scores.shape[1]
     if scores.shape[1] <= k:
         scores = pad(scores, (0, k + 1 - scores.shape[1]), value=-torch.inf)
-    values, ids = _largest(scores, k + 1)
+    values, ids = largest(scores, k + 1)
     ties = values[:, 1:] == values[:, :-1]
     values, ids = values[:, :k], ids[:, :k]
     if ties.any():

@@ -27,9 +27,18 @@ def binary_matrix(rows: ArrayLike, columns: ArrayLike, shape: tuple[int, int]) -
 
 def keep_entries(matrix: Matrix, keep: Array) -> Matrix:
     """The matrix with only those stored entries, counted row by row, for which `keep` is true."""
-    before = np.concatenate([[0], np.cumsum(keep)]).astype(matrix.indptr.dtype)
-    kept = np.flatnonzero(keep)
-    return csr_array((matrix.data[kept], matrix.indices[kept], before[matrix.indptr]), shape=matrix.shape)
+    before, kept = np.zeros(len(keep) + 1, matrix.indptr.dtype), np.flatnonzero(keep)
+    before[1:] = keep
+    starts = before.cumsum(out=before).take(matrix.indptr)
+    return csr_array((matrix.data.take(kept), matrix.indices.take(kept), starts), shape=matrix.shape)
+
+
+def keep_columns(matrix: Matrix, columns: Array) -> Matrix:
+    """`matrix[:, columns]` for distinct columns, which SciPy would first sort."""
+    places = np.full(matrix.shape[1], -1, matrix.indices.dtype)
+    places[columns] = np.arange(len(columns))
+    kept = keep_entries(matrix, places[matrix.indices] >= 0)
+    return csr_array((kept.data, places[kept.indices], kept.indptr), (matrix.shape[0], len(columns)))
 
 
 def row_counts(matrix: Matrix) -> Array:

@@ -17,7 +17,8 @@ from bundlebench.nn.kernels.operation import Operation
 
 def inverse_power(degrees: Array, exponent: float) -> Array:
     """degree^−exponent, and 0 for a node without edges."""
-    return np.where(degrees > 0, np.maximum(degrees, 1e-30) ** -exponent, 0).astype(np.float32)
+    # NumPy takes a root for the exponent ½, but not for −½.
+    return np.asarray((degrees > 0) / np.maximum(degrees, 1e-30, dtype=float) ** exponent, np.float32)
 
 
 class Sparse:

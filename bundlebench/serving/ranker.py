@@ -16,6 +16,7 @@ from bundlebench.evaluation.ranking import BLOCK_SCORES
 from bundlebench.fitting.method import ConfiguredMethod
 from bundlebench.fitting.model import Model, seeded
 from bundlebench.interfaces import Array, Backbone, Explainer, Matrix, Queries, View
+from bundlebench.interfaces.view import keep_columns
 from bundlebench.serving.saving import from_matrix, to_matrix
 from bundlebench.storage import under, within
 
@@ -70,7 +71,9 @@ class Ranker:
             found = rescore(found, block.ids) if rescore else found
             return found if allowed is None else found.index_select(1, torch.from_numpy(allowed))
 
-        shown = Queries(np.arange(len(queries)), excluded if allowed is None else excluded[:, allowed])
+        shown = Queries(
+            np.arange(len(queries)), excluded if allowed is None else keep_columns(excluded, allowed)
+        )
         with _ONE_AT_A_TIME, seeded(self.model.device, self.model.method.seed, "answer"):
             for generator, state in self._generators:
                 generator.set_state(state)
@@ -99,9 +102,15 @@ class Ranker:
     def repeats(self, sample: Mapping[str, Array]) -> bool:
         """Whether the sample's candidates are still the best, with the same scores but for rounding."""
         queries, real = Queries(sample["ids"], to_matrix(within("known", sample))), sample["top"] >= 0
-        top, scores = self.top(queries, queries.known.shape[1], queries.known)
-        by_id = np.full((len(top), top.shape[1] + 1), -np.inf)
-        np.put_along_axis(by_id, top, scores, 1)
-        saved, found = sample["scores"][real], np.take_along_axis(by_id, sample["top"], 1)[real]
-        best, tolerance = scores[:, : real.shape[1]][real], 1e-4 * np.abs(saved).max(initial=0)
-        return np.allclose(found, saved, 0, tolerance) and np.allclose(best, saved, 0, tolerance)
+        found = np.empty(real.shape)
+
+        def watch(scores: Tensor, rows: Array) -> Tensor:
+            found[rows] = np.take_along_axis(scores.numpy(), sample["top"][rows], 1)
+            return scores
+
+        best, saved = (
+            self.top(queries, real.shape[1], queries.known, rescore=watch)[1],
+            sample["scores"][real],
+        )
+        tolerance = 1e-4 * np.abs(saved).max(initial=0)
+        return np.allclose(found[real], saved, 0, tolerance) and np.allclose(best[real], saved, 0, tolerance)

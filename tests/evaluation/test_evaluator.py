@@ -7,12 +7,13 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, random_array
 
 from bundlebench import registry
 from bundlebench.errors import BundleBenchError, NotFiniteError
 from bundlebench.evaluation import measure, rank
 from bundlebench.interfaces import Condition, Holdout, Queries, View
+from bundlebench.interfaces.view import keep_columns
 
 
 def matrix(rows, width):
@@ -120,3 +121,10 @@ def test_padding_is_never_a_hit():
 def test_a_query_without_a_target_is_left_out():
     assert measured([[1.0, 0], [1, 0]], [[], []], [[], [1]])["mrr@10"].tolist() == [0.5]
     assert measured([[1.0, 0]], [[]], [[]]) == {}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_keeping_columns_in_any_order_is_indexing(seed):
+    matrix = random_array((9, 50), density=0.2, rng=seed, format="csr")
+    columns = np.random.default_rng(seed).permutation(50)[: 25 * seed]
+    np.testing.assert_array_equal(keep_columns(matrix, columns).toarray(), matrix.toarray()[:, columns])

@@ -3,13 +3,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy.sparse import random_array
+from scipy.sparse import hstack, random_array
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.metrics.pairwise import cosine_similarity
 
 import bundlebench
 from bundlebench import load, registry
 from bundlebench.evaluation import validate
+from bundlebench.interfaces import View
 from bundlebench.testing import fitted, scores_of, toy_split
 from bundlebench_plugins.baselines import ease
 from bundlebench_plugins.shared.similarity import InnerProducts
@@ -94,6 +95,24 @@ def test_ease_of_items_regresses_each_on_the_popular_others(monkeypatch, most):
         weights = np.linalg.solve(gram[others][:, others] + 7 * np.eye(len(others)), gram[others, item])
         alone = known[:, rare] @ (gram[rare, item] / (counts[rare] + 7))
         assert_allclose(scores[:, item], known[:, others] @ weights + alone, atol=1e-5)
+
+
+@pytest.mark.parametrize("most", [200, 40])
+def test_items_that_never_sold_change_nothing_for_ease(monkeypatch, most):
+    monkeypatch.setitem(ease.MOST_CANDIDATES, "construction", most)
+    split = toy_split("construction")
+
+    def scores(unsold):
+        def widened(matrix, fill=0):
+            return hstack([np.full((matrix.shape[0], unsold), fill, "f4"), matrix], "csr")
+
+        y, z = split.train.user_item, split.train.bundle_item
+        view = View("construction", split.train.user_bundle, widened(y), widened(z))
+        model, queries = ease.EASE(ease.EASEOptions(), view), split.test.queries
+        model.setting = (7,)
+        return model.scorer(view)(replace(queries, known=widened(queries.known, 1)))
+
+    assert_allclose(scores(30), np.pad(scores(0), [(0, 0), (30, 0)]), atol=1e-6)
 
 
 @pytest.mark.parametrize(("rows", "density"), [(5, 0.5), (300, 0.5), (300, 0.005)])

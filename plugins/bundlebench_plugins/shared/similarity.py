@@ -62,24 +62,34 @@ def _tfidf(texts: tuple[str, ...], letters: int) -> Matrix:
     return csr_array(TfidfTransformer(sublinear_tf=True).fit(counts).transform(counts, copy=False))
 
 
+def with_values(matrix: Matrix, values: Array) -> Matrix:
+    return csr_array((values.astype(np.float32, copy=False), matrix.indices, matrix.indptr), matrix.shape)
+
+
 def dense_columns(rows: Matrix) -> Tensor:
     return torch.from_numpy(rows.toarray(order="F").T)
 
 
 def inner_products(rows: Sparse, vectors: Matrix) -> Tensor:
-    """Rows × vectors, the quicker way: a best seller makes a vector dense, and rare items keep it sparse."""
+    """Rows × vectors."""
+    return reweighted_products(rows, vectors, [vectors.data])[0]
+
+
+def reweighted_products(rows: Sparse, vectors: Matrix, weightings: Sequence[Array]) -> list[Tensor]:
+    """Rows × vectors, with each weighting in turn as the vectors' values.
+
+    It goes the quicker way: a best seller makes a vector dense, and rare items keep it sparse.
+    """
     columns = rows.T.matrix
-    sparse_terms = (columns.indptr[1:][vectors.indices] - columns.indptr[vectors.indices]).sum(dtype=np.int64)
+    lengths = columns.indptr[1:][vectors.indices] - columns.indptr[vectors.indices]
     dense_terms = (rows.matrix.nnz + 8 * rows.shape[1]) * max(vectors.shape[0], DENSE_WIDTH)
-    if dense_terms < DENSE_SPEEDUP * sparse_terms:
-        return rows @ dense_columns(vectors)
+    if dense_terms < DENSE_SPEEDUP * lengths.sum(dtype=np.int64):
+        return [rows @ dense_columns(with_values(vectors, weights)) for weights in weightings]
     # SciPy's product would first merge the terms, which `toarray` does for nothing.
-    terms = columns[vectors.indices]
-    values = terms.data * np.repeat(vectors.data, row_counts(terms))
-    summed = csr_array(
-        (values, terms.indices, terms.indptr[vectors.indptr]), (vectors.shape[0], rows.shape[0])
-    )
-    return torch.from_numpy(summed.toarray()).T
+    terms, shape = columns[vectors.indices], (vectors.shape[0], rows.shape[0])
+    parts = terms.indices, terms.indptr[vectors.indptr]
+    sums = (csr_array((terms.data * np.repeat(weights, lengths), *parts), shape) for weights in weightings)
+    return [torch.from_numpy(each.toarray()).T for each in sums]
 
 
 class InnerProducts:

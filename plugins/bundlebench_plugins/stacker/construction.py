@@ -21,7 +21,15 @@ from bundlebench.interfaces import (
     shuffled_ranks,
 )
 from bundlebench.nn import Sparse, inverse_power, normalise
-from bundlebench_plugins.shared.similarity import InnerProducts, has_words, inner_products, tfidf, unit_rows
+from bundlebench_plugins.shared.similarity import (
+    InnerProducts,
+    has_words,
+    inner_products,
+    reweighted_products,
+    tfidf,
+    unit_rows,
+    with_values,
+)
 from bundlebench_plugins.stacker.matrices import (
     floats,
     for_entries,
@@ -29,7 +37,6 @@ from bundlebench_plugins.stacker.matrices import (
     neighbours,
     packed,
     unpacked,
-    with_values,
 )
 from bundlebench_plugins.stacker.stack import Fold, Named, Signals
 
@@ -117,10 +124,12 @@ class Holders:
         self.unit = inverse_power(sets @ self.rarity, 0.5)
 
     def reached(self, known: Matrix, of_items: Array) -> Matrix:
+        """The weights are positive, so whichever they are, the same entries are stored."""
         return with_values(known, of_items[known.indices]) @ self.reachable
 
-    def votes(self, voters: Matrix, weights: Array) -> Tensor:
-        return inner_products(self.of_items, with_values(voters, weights)).T
+    def votes(self, voters: Matrix, *weightings: Array) -> list[Tensor]:
+        weights = [each.astype(np.float32, copy=False) for each in weightings]
+        return [votes.T for votes in reweighted_products(self.of_items, voters, weights)]
 
     def cosines(self, known: Matrix) -> Matrix:
         """Of each query with each set. Rare items count for more."""
@@ -139,9 +148,10 @@ class Pairs:
         # A small set says more about each of its pairs than a large one.
         self.per_pair = weights / np.maximum(holders.sizes - 1, 1, dtype=np.float32)
 
-    def __call__(self, known: Matrix) -> Tensor:
+    def __call__(self, known: Matrix) -> Array:
+        """The weight of each holder that a query reaches."""
         reached = self.holders.reached(known, self.per_holder)
-        return self.holders.votes(reached, reached.data * self.per_pair[reached.indices])
+        return np.asarray(reached.data * self.per_pair[reached.indices])
 
 
 class Regression:
@@ -179,13 +189,12 @@ class Source:
         self.content = content or Content(view, learnt)
         feedback = _regulars(view)
         self.bundles, self.users = bundles, users = Holders(view.bundle_item), Holders(feedback)
+        self.rarity = floats(bundles.rarity)
         age = np.linspace(1, 0, view.bundles, dtype=np.float32)
         self.recency = [np.exp(-age / memory) for memory in MEMORIES if view.by_time]
         weightings = [np.ones_like(age), *self.recency]
-        self.pairs = [
-            ("recent-pairs" if at else "pairs", Pairs(bundles, w)) for at, w in enumerate(weightings)
-        ]
-        self.pairs.append(("feedback", Pairs(users, np.ones(view.users, np.float32))))
+        self.pairs = [Pairs(bundles, weights) for weights in weightings]
+        self.users_pairs = Pairs(users, np.ones(view.users, np.float32))
         self.sales: Named = []
         self.company: Named = []
         self.unit_bundles = None
@@ -211,18 +220,27 @@ class Source:
         known, bundles, users = queries.known, self.bundles, self.users
         mean = with_values(known, 1 / for_entries(known, row_counts(known)))
         by_content, features = self.content(mean)
-        votes = [(name, pairs(known)) for name, pairs in self.pairs]
 
         close = bundles.cosines(known)
-        bundled, sharp = bundles.votes(close, close.data**2), np.square(close.data**2)
-        votes += [("bundled", bundled), ("bundled", (bundled * floats(bundles.rarity)).square_())]
-        votes.append(("close-bundles", bundles.votes(close, sharp)))
-        votes += [("recent-pairs", bundles.votes(close, sharp * w[close.indices])) for w in self.recency[:1]]
+        sharp = np.square(close.data**2)
+        recent = [sharp * weights[close.indices] for weights in self.recency[:1]]
+        pairs = bundles.votes(close, *(each(known) for each in self.pairs), close.data**2, sharp, *recent)
+        pairs, (bundled, closest, *lately) = pairs[: len(self.pairs)], pairs[len(self.pairs) :]
 
         close = users.cosines(known)
+        (feedback,) = users.votes(close, self.users_pairs(known))
         close.data *= np.square(close.data)
         close = keep_entries(close, close.data * MOST_CLOSE_USERS > for_entries(close, close.sum(1)))
-        votes.append(("close-users", users.votes(close, close.data)))
+        votes = [
+            ("pairs", pairs[0]),
+            *(("recent-pairs", each) for each in pairs[1:]),
+            ("feedback", feedback),
+            ("bundled", bundled),
+            ("bundled", (bundled * self.rarity).square_()),
+            ("close-bundles", closest),
+            *(("recent-pairs", each) for each in lately),
+            ("close-users", users.votes(close, close.data)[0]),
+        ]
 
         # Where few items repeat, a bundle can only speak for items that are like its own.
         if (spread := self.content.spread) and (z := self.unit_bundles):

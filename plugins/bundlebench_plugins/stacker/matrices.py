@@ -30,10 +30,6 @@ def floats(values: Array) -> Tensor:
     return torch.tensor(values, dtype=torch.float32)
 
 
-def with_values(matrix: Matrix, values: Array) -> Matrix:
-    return csr_array((values.astype(np.float32, copy=False), matrix.indices, matrix.indptr), matrix.shape)
-
-
 def for_entries(matrix: Matrix, of_rows: Array) -> Array:
     """For each stored entry, the value of its row."""
     return np.repeat(of_rows, row_counts(matrix))

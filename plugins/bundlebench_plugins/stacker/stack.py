@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from bundlebench.evaluation import largest
 from bundlebench.interfaces import Holdout, Matrix, Queries, row_counts
 from bundlebench.nn import Sparse
 
@@ -110,7 +111,7 @@ class Stack(nn.Module):
     def shortlisted(self, block: Block) -> tuple[Tensor, Tensor, Tensor]:
         """The mixture, its best candidates, and their inputs, of which the last is the mixture's log."""
         mixture = block.mixture(self.weights)
-        best, ids = mixture.topk(min(self.shortlist, block.shape[1]), sorted=False)
+        best, ids = largest(mixture, min(self.shortlist, block.shape[1]))
         found, relative = block.at(ids)
         values = torch.cat([found / self.units, relative], -1)
         return mixture, ids, torch.cat([values.abs().log1p_().copysign_(values), best.log()[..., None]], -1)

@@ -30,7 +30,7 @@ def penalised_bpr(users: Vectors, bundles: Vectors, batch: Pairs, weight: float)
     """BPR, plus the squared norms of the user's and the bundle's vectors for each scored pair."""
 
     def squares(views: Vectors, counts: Tensor) -> Tensor:
-        return torch.stack([(counts.float() @ view.square()).sum() for view in views]).sum()
+        return counts.float() @ torch.stack([torch.linalg.vecdot(view, view) for view in views]).sum(0)
 
     scores = torch.stack([pair_scores(*view, batch) for view in zip(users, bundles, strict=True)]).sum(0)
     return bpr(scores) + weight * (
