@@ -28,6 +28,7 @@ from .loop import derived_seed as derived_seed
 from .loop import train_epoch as train_epoch
 from .losses import bpr as bpr
 from .losses import distillation as distillation
+from .losses import gaussian_sums as gaussian_sums
 from .losses import info_nce as info_nce
 from .losses import log_partition as log_partition
 from .losses import pair_scores as pair_scores

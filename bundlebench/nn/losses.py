@@ -11,6 +11,9 @@ from bundlebench.nn.functional import normalise, take
 from bundlebench.nn.kernels import TILE_WIDTHS, compiled_for
 from bundlebench.nn.kernels.operation import Operation
 
+LEAST_SYMMETRIC_TEMPERATURE = 0.02
+"""Under it, a zero row's terms in `gaussian_sums` would near the least that float32 holds."""
+
 
 def pair_scores(users: Tensor, bundles: Tensor, batch: Pairs) -> Tensor:
     """Each pair's inner products with its bundles, from the vectors of the batch's distinct ids."""
@@ -37,14 +40,25 @@ def log_partition(a: Tensor, b: Tensor, counts: Tensor | None = None) -> Tensor:
     return weights @ torch.addmm(offsets, a, b.T).logsumexp(1)
 
 
+def gaussian_sums(x: Tensor, weights: Tensor) -> Tensor:
+    """Σ_k weights_k exp(−‖x_j − x_k‖² / 2), for each row j."""
+    fit = x.shape[:-1] == weights.shape == (len(x),) and x.dtype == weights.dtype
+    if fit and (fused := compiled_for(x, x, widths=TILE_WIDTHS)):
+        return fused.GaussianSums.of(x, weights)  # type: ignore[no-any-return]
+    halves: Tensor = torch.linalg.vecdot(x, x) / 2
+    return torch.addmm(-halves, x, x.T).sub_(halves[:, None]).exp_() @ weights
+
+
 def info_nce(a: Tensor, b: Tensor, temperature: float, counts: Tensor | None = None) -> Tensor:
     """−mean_j log softmax_k(cos(a_j, b_k)/τ) at k = j. With `counts`, row j stands for that many rows."""
-    unit_a = normalise(a, temperature**-0.5)
+    unit_a, copies = normalise(a, temperature**-0.5), a.new_ones(len(a)) if counts is None else counts.to(a)
+    if b is a and temperature >= LEAST_SYMMETRIC_TEMPERATURE and compiled_for(a, b, widths=TILE_WIDTHS):
+        # With one length for all rows, products differ as distances do. A zero row lacks that length.
+        lack = ~a.any(1) / (2 * temperature)
+        return (gaussian_sums(unit_a, copies * (-lack).exp()).log() + lack) @ copies / copies.sum()
     unit_b = unit_a if b is a else normalise(b, temperature**-0.5)
     own: Tensor = torch.linalg.vecdot(unit_a, unit_b)
-    return log_partition(unit_a, unit_b, counts) - (
-        own.mean() if counts is None else own @ counts.to(own) / counts.sum()
-    )
+    return log_partition(unit_a, unit_b, counts) - own @ copies / copies.sum()
 
 
 def reconstruction(queries: Tensor, candidates: Tensor, targets: Sets) -> Tensor:

@@ -33,6 +33,8 @@ def chains():
         "catalogue_softmax": lambda: [nn.log_partition(queries, items)],
         "pair_scores": lambda: [nn.pair_scores(*ends, pairs)],
         "contrast": lambda: [nn.info_nce(batch, batch.flip(0), 0.25)],
+        "self_contrast": lambda: [nn.info_nce(batch, batch, 0.25)],
+        "gaussian_sums": lambda: [nn.gaussian_sums(batch, torch.ones(len(batch)))],
     }
 
 
@@ -50,6 +52,8 @@ def chains():
         "catalogue_softmax",
         "pair_scores",
         "contrast",
+        "self_contrast",
+        "gaussian_sums",
     ],
 )
 def test_forward_and_backward(benchmark, chains, fusing, name, fused):

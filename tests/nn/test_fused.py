@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from scipy.sparse import csr_array
+from torch.nn.functional import cross_entropy
 from torch.testing import assert_close
 
 from bundlebench import nn
@@ -45,7 +46,7 @@ def outcome(function, inputs):
     torch.manual_seed(1)
     outputs = function(*inputs)
     outputs = [outputs] if torch.is_tensor(outputs) else list(outputs)
-    upstream = [torch.arange(each.numel()).sin().view_as(each) for each in outputs]
+    upstream = [torch.arange(1, each.numel() + 1).sin().view_as(each) for each in outputs]
     return outputs, torch.autograd.grad(outputs, inputs, upstream)
 
 
@@ -145,6 +146,27 @@ def test_a_softmax_over_repeated_rows(agree):
     agree("Partition", lambda a: nn.log_partition(a, a, counts), tables((70, WIDTH)))
 
 
+@pytest.mark.parametrize("spread", [0.1, 1])
+@pytest.mark.parametrize(("count", "width"), [(1, WIDTH), (64, 16), (200, WIDTH), (130, 50)])
+def test_sums_over_a_gaussian_kernel(agree, count, width, spread):
+    inputs = tables((count, width), count)
+    agree("GaussianSums", lambda x, weights: nn.gaussian_sums(x * spread, weights), inputs)
+
+
+@pytest.mark.parametrize("temperature", [0.005, 0.02, 0.2, 3])
+def test_a_contrast_of_rows_with_themselves(fusing, temperature):
+    (x,), counts = tables((150, WIDTH)), torch.arange(150) % 4 + 1
+    x.data[[2, 140]] = 0
+
+    def dense(x):
+        rows = nn.normalise(x).repeat_interleave(counts, 0)
+        return cross_entropy(rows @ rows.T / temperature, torch.arange(len(rows)))
+
+    fusing(True)
+    found = outcome(lambda x: nn.info_nce(x, x, temperature, counts), [x])
+    assert_close(found, outcome(dense, [x]), rtol=1e-4, atol=1e-5)
+
+
 @pytest.mark.parametrize("width", [WIDTH, 50, 384])
 def test_scores_of_pairs(agree, width):
     torch.manual_seed(0)
@@ -173,6 +195,7 @@ def test_no_kernel_hides_a_number_that_is_not_finite(fusing, bad):
         nn.Bipartite.symmetric(matrix).propagate((left, right), nn.ALL, [1, 1], 0.1)[0],
         nn.SetAttention(nn.padded(matrix.matrix, "cpu"))(right, right),
         nn.log_partition(left, right),
+        nn.gaussian_sums(right, torch.ones(RIGHT)),
         nn.Edges.of(matrix.matrix, "cpu").additive_scores(left, right, direction, 0.2),
     ):
         assert not result.isfinite().all()
@@ -197,6 +220,7 @@ def test_tables_of_the_wrong_size_raise_rather_than_read_past_their_end(fusing):
         lambda: graph.propagate((left, right), (None, torch.tensor([RIGHT])), [1, 1]),
         lambda: nn.SetAttention(nn.padded(matrix.matrix, "cpu"))(short, short),
         lambda: nn.log_partition(left, right, torch.ones(LEFT)),
+        lambda: nn.gaussian_sums(left, torch.ones(5)),
         lambda: nn.joined(left, short, 0.5),
         lambda: nn.normalise(left, 1, short),
         lambda: nn.pair_scores(short, right, Pairs(torch.arange(LEFT), torch.arange(LEFT)[:, None])),

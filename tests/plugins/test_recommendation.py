@@ -131,9 +131,9 @@ def test_coheat_can_keep_cold_bundles_out_of_training(cold_negatives):
     assert (batch.bundle % 5 == 0).any() == cold_negatives
 
 
-@pytest.mark.parametrize("block", [16, 256])
-def test_uniformity_with_repeats_merged_in_blocks_and_a_zero_row(block, monkeypatch):
-    monkeypatch.setattr(contrasts, "_BLOCK", block)
+@pytest.mark.parametrize("fused", [False, True])
+def test_uniformity_with_repeats_merged_and_a_zero_row(fusing, fused):
+    fusing(fused)
     torch.manual_seed(0)
     x, counts = nn.normalise(torch.randn(50, 4)), torch.randint(1, 4, (50,))
     x[3] = 0
