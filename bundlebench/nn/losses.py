@@ -11,8 +11,8 @@ from bundlebench.nn.functional import normalise, take
 from bundlebench.nn.kernels import TILE_WIDTHS, compiled_for
 from bundlebench.nn.kernels.operation import Operation
 
-LEAST_SYMMETRIC_TEMPERATURE = 0.02
-"""Under it, a zero row's terms in `gaussian_sums` would near the least that float32 holds."""
+COLDEST_SYMMETRIC, MOST_SYMMETRIC_ROWS = 0.02, 2**13
+"""For a contrast by `gaussian_sums`. Beyond them, a zero row underflows, or the pairs fill the memory."""
 
 
 def pair_scores(users: Tensor, bundles: Tensor, batch: Pairs) -> Tensor:
@@ -52,7 +52,8 @@ def gaussian_sums(x: Tensor, weights: Tensor) -> Tensor:
 def info_nce(a: Tensor, b: Tensor, temperature: float, counts: Tensor | None = None) -> Tensor:
     """−mean_j log softmax_k(cos(a_j, b_k)/τ) at k = j. With `counts`, row j stands for that many rows."""
     unit_a, copies = normalise(a, temperature**-0.5), a.new_ones(len(a)) if counts is None else counts.to(a)
-    if b is a and temperature >= LEAST_SYMMETRIC_TEMPERATURE and compiled_for(a, b, widths=TILE_WIDTHS):
+    symmetric = b is a and temperature >= COLDEST_SYMMETRIC and len(a) <= MOST_SYMMETRIC_ROWS
+    if symmetric and compiled_for(a, b, widths=TILE_WIDTHS):
         # With one length for all rows, products differ as distances do. A zero row lacks that length.
         lack = ~a.any(1) / (2 * temperature)
         return (gaussian_sums(unit_a, copies * (-lack).exp()).log() + lack) @ copies / copies.sum()
