@@ -2,15 +2,16 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 
 import bundlebench
 from bundlebench.evaluation import validate
-from bundlebench.interfaces import column_counts, keep_entries
+from bundlebench.interfaces import Queries, View, binary_matrix, column_counts, keep_entries
 from bundlebench.testing import fitted, scores_of
 from bundlebench_plugins.baselines.ease import EASE
 from bundlebench_plugins.baselines.overlap import Overlap
 from bundlebench_plugins.baselines.trivial import Popularity
-from bundlebench_plugins.enhancers.discount import Discount
+from bundlebench_plugins.enhancers.discount import Discount, DiscountOptions
 from bundlebench_plugins.enhancers.remember import Remember
 
 
@@ -35,11 +36,20 @@ def test_discount_subtracts_log_popularity_from_standard_scores(splits):
     queries, known = split.test.queries, split.test.queries.known.toarray() > 0
     plain = np.ma.array(scores_of(fitted(split, EASE), split.train, queries), mask=known)
     expected = np.ma.arcsinh((plain - plain.mean(1)[:, None]) / plain.std(1)[:, None])
-    expected -= 0.7 * np.log1p(column_counts(split.train.user_item))
+    expected -= 0.7 * np.log1p(np.maximum(column_counts(split.train.user_item), 1))
     found = scores_of(
         fitted(split, EASE, Discount, options={"discount": {"gamma": 0.7}}), split.train, queries
     )
     np.testing.assert_allclose(found[~known], expected.compressed(), atol=1e-4)
+
+
+@pytest.mark.parametrize("orders", [False, True])
+def test_discount_does_not_single_out_the_items_of_held_out_curated_bundles(orders):
+    bundles = binary_matrix([0, 0, 1], [1, 2, 2], (2, 3))  # item 0 is only in a held-out bundle
+    view = View("construction", binary_matrix([0, 1], [0, 1], (2, 2)), bundles, bundles, orders=orders)
+    nothing = Queries(np.arange(1), binary_matrix([], [], (1, 3)))
+    scores = Discount(DiscountOptions(gamma=1), view, {}).scores(torch.zeros(1, 3), nothing)
+    np.testing.assert_allclose(scores[0], -np.log([1 if orders else 2, 2, 3]), rtol=1e-6)
 
 
 @pytest.mark.parametrize(("task", "backbone"), [("construction", EASE), ("recommendation", Popularity)])

@@ -33,7 +33,10 @@ class Discount(Enhancer):
     def __init__(self, options: DiscountOptions, view: View, widths: Mapping[str, int]) -> None:
         super().__init__(options, view, widths)
         self.register_buffer("gamma", torch.tensor(float(options.gamma or 0)))
-        self.register_buffer("log_popularity", torch.tensor(popularity(view)).log1p(), persistent=False)
+        # Of curated bundles, an item that nobody chose may be so only because its bundle was held out.
+        least = int(view.task == "construction" and not view.orders)
+        counts = torch.tensor(popularity(view)).clamp_min(least)
+        self.register_buffer("log_popularity", counts.log1p(), persistent=False)
 
     def fit(self, view: View, context: Context) -> None:
         """The largest affordable γ: the first on the way down the powers of two, then refined upwards."""
