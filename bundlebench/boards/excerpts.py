@@ -9,7 +9,7 @@ The first mark names a kind of table and what it selects. All that stands betwee
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
@@ -91,9 +91,9 @@ def _table(lines: Sequence[Line]) -> str:
     return markdown_table(header, rows, "l" * len(header)) if lines else ""
 
 
-def _seeds(counts: Iterable[int]) -> str:
-    found = sorted(set(counts))
-    return f"{' or '.join(map(str, found))} {'seed' if found == [1] else 'seeds'}"
+def _seeds(counts: Sequence[int]) -> str:
+    fewest, most = min(counts), max(counts)
+    return ("" if fewest == most else f"{fewest} to ") + counted(most, "seed", "seeds")
 
 
 def _against(comparisons: Sequence[Comparison], table: Table) -> Line:
@@ -127,7 +127,7 @@ def _pooled(selection: Selection) -> str:
                 rows = [row for row in table.rows if row.record.enhancer == name and not row.caveats]
                 on = rows[0].record.backbone.name if len(rows) == 1 else f"{len(rows)} backbones"
                 marks = sorted({mark for row in rows for mark in row.record.marks})
-                method = escape(name) + small([f"on {on}, {_seeds(len(r.records) for r in rows)}", *marks])
+                method = escape(name) + small([f"on {on}, {_seeds([len(r.records) for r in rows])}", *marks])
                 lines.append({"Data": selection.place(table, condition), "Enhancer": method})
                 lines[-1] |= _against(its, table)
     return _table(lines)
@@ -140,7 +140,7 @@ def _gains(selection: Selection) -> str:
         for condition in selection.conditions(table):
             found = (c for c in enhancer_gains(table) if c.condition == condition and selection.has(c.row))
             for row, its in sorted(grouped(found, lambda each: each.row).items(), key=lambda p: p[0].name):
-                method = escape(row.name) + small([_seeds(c.gain.seeds for c in its), *row.remarks])
+                method = escape(row.name) + small([_seeds([c.gain.seeds for c in its]), *row.remarks])
                 lines.append({"Data": selection.place(table, condition), "Method": method})
                 lines[-1] |= _against(its, table)
     return _table(lines)

@@ -112,7 +112,13 @@ def _opening(lab: Lab, run: Request) -> Section:
     facts += [f"Training was capped at epoch {run.epochs}."] if run.epochs else []
     if lab.data.synthetic:
         facts.append("This data is synthetic: it shows that the study runs, and no more.")
-    marked = {(record.backbone.name, mark) for record in lab.records.values() for mark in record.marks}
+    by_backbone = grouped(lab.records.values(), lambda record: record.backbone.name)
+    # A mark that only some of a backbone's rows have is what the study varies, and their labels say it.
+    marked = {
+        (name, mark)
+        for name, records in by_backbone.items()
+        for mark in set.intersection(*(set(record.marks) for record in records))
+    }
     for mark, pairs in grouped(sorted(marked), lambda pair: pair[1]).items():
         facts.append(f"Here, {', '.join(name for name, _ in pairs)}: {mark}.")
     title = f"{lab.study.name} on {lab.data.name}"
