@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache, lru_cache
-from importlib.metadata import version
+from importlib.metadata import distributions
+from itertools import islice
 from pathlib import Path
 
 import psutil
@@ -149,4 +150,6 @@ def _processor() -> str:
 @cache
 def _packages() -> dict[str, str]:
     names = ("bundlebench", "torch", "dgl", "numpy", "scipy")
-    return {"python": platform.python_version(), **{name: version(name) for name in names}}
+    # Only `--kernels dgl` and `view.graph` need DGL, so a ready-made torch image can do without it.
+    installed = {name: each.version for name in names for each in islice(distributions(name=name), 1)}
+    return {"python": platform.python_version(), **installed}
