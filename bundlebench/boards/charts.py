@@ -24,8 +24,8 @@ def _axis(table: Table) -> tuple[str, dict[str, float]] | None:
     return None
 
 
-def _series(row: Row, points: list[Point]) -> Series:
-    name, marks = row.record.backbone.name, [mark.partition(",")[0] for mark in row.record.marks]
+def _series(row: Row, points: list[Point], *notes: str) -> Series:
+    name, marks = row.record.backbone.name, [mark.partition(",")[0] for mark in (*row.record.marks, *notes)]
     label = f"{name} ({', '.join(marks)})" if marks else name
     return Series(label, style_of(name), points, dashed=row.record.costs.epoch_seconds is None)
 
@@ -66,7 +66,7 @@ def condition_chart(table: Table) -> Chart | None:
 def cost_chart(table: Table) -> Chart | None:
     """Each backbone's score against its training time."""
     series = [
-        _series(row, [Point(max(row.train_seconds, 0.1), score.mean, score.margin)])
+        _series(row, [Point(max(row.train_seconds, 0.1), score.mean, score.margin)], *row.timed_on)
         for row in table.ranked
         if not row.record.submitted and (score := row.score())
     ]

@@ -109,7 +109,7 @@ def _scores(table: Table, rows: Sequence[Row], ranked: Sequence[Row] = ()) -> st
                 _mean(row, m, None, 3) for m in parts.values()
             ),
             "Seeds": "–" if row.record.deterministic else str(len(row.records)),
-            "Time": "–" if row.record.submitted else _duration(row.train_seconds),
+            "Time": "–" if row.record.submitted else _duration(row.train_seconds) + small(row.timed_on),
             "MiB": "–" if row.record.submitted else f"{row.peak_mib:,.0f}",
         }
 

@@ -9,7 +9,7 @@ from statistics import fmean
 from typing import TypeVar
 
 from bundlebench.records.identity import identity, overrides, same_data, without_added_options
-from bundlebench.records.schema import DatasetPart, PluginPart, Record, Result, level
+from bundlebench.records.schema import Costs, DatasetPart, PluginPart, Record, Result, level
 from bundlebench.records.statistics import Estimate, estimate
 from bundlebench.storage import digest
 
@@ -122,12 +122,27 @@ class Row:
         return estimate(values[:1] if self.record.deterministic else values) if values else None
 
     @property
+    def _cpu_costs(self) -> list[Costs]:
+        """A method without epochs trains on the CPU, whatever the device."""
+        records = self.records.values()
+        return [each.costs for each in records if each.environment.device == "cpu" or not each.costs.epochs]
+
+    @property
+    def _costs(self) -> list[Costs]:
+        """A GPU's are never averaged with a CPU's."""
+        return self._cpu_costs or [each.costs for each in self.records.values()]
+
+    @property
+    def timed_on(self) -> list[str]:
+        return [] if self._cpu_costs else ["GPU"]
+
+    @property
     def train_seconds(self) -> float:
-        return fmean(record.costs.train_seconds for record in self.records.values())
+        return fmean(costs.train_seconds for costs in self._costs)
 
     @property
     def peak_mib(self) -> float:
-        return max(record.costs.peak_mib for record in self.records.values())
+        return max(costs.peak_mib for costs in self._costs)
 
 
 @dataclass(frozen=True, eq=False)

@@ -39,7 +39,9 @@ def result(condition, recall):
     }
 
 
-def record(backbone, recall, *enhancers, dataset="shop", fingerprint="f1", seconds=10.0, **fields):
+def record(
+    backbone, recall, *enhancers, dataset="shop", fingerprint="f1", seconds=10.0, device="cpu", **fields
+):
     """`recall` is as for `result`, or a dict of those by condition."""
 
     def plugin(given):
@@ -75,7 +77,12 @@ def record(backbone, recall, *enhancers, dataset="shop", fingerprint="f1", secon
             "evaluate_seconds": 0.1,
             "peak_mib": 400,
         },
-        environment={"packages": {"torch": "2.13.0"}, "processor": "Some CPU", "device": "cpu", "threads": 2},
+        environment={
+            "packages": {"torch": "2.13.0"},
+            "processor": "Some CPU",
+            "device": device,
+            "threads": 2,
+        },
     )
 
 

@@ -102,6 +102,18 @@ def test_figures_leave_out_methods_far_below_the_best(tmp_path):
     assert [f">{name}<" in figure for name in ("best", "third", "chance")] == [True, True, False]
 
 
+def test_a_gpus_time_is_labelled_and_never_averaged_with_a_cpus(tmp_path):
+    text = page(
+        tmp_path,
+        record("mixed", 0.4, seconds=40),
+        record("mixed", 0.4, seconds=2, seed=1, device="Some GPU"),
+        record("quick", 0.3, seconds=12, device="Some GPU"),
+    )
+    assert "| 2 | 40 s |" in text and "| 1 | 12 s<br><sub>GPU</sub> |" in text
+    (figure,) = (path.read_text("utf-8") for path in tmp_path.rglob("*.svg"))
+    assert ">mixed<" in figure and ">quick (GPU)<" in figure
+
+
 def test_a_figure_is_stale_when_its_records_change(out):
     store(out, record("weak", {"rho=0": 0.2, "rho=-4": 0.2, "rho=5": None}, scenario="variability", seed=3))
     with pytest.raises(BundleBenchError, match=r"variability\.svg"):
