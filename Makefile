@@ -1,6 +1,6 @@
-# DGL has no release for Python 3.13. To choose an interpreter: make run PYTHON=/path/to/python3.12
-SUPPORTED = import sys; sys.exit(sys.version_info[:2] not in [(3, 11), (3, 12)])
-PYTHON ?= $(shell for p in python3.11 python3.12 python3; do $$p -c '$(SUPPORTED)' 2>/dev/null && echo $$p && break; done)
+# To choose an interpreter: make run PYTHON=/path/to/python3.15
+SUPPORTED = import sys; sys.exit(sys.version_info < (3, 15))
+PYTHON ?= $(shell for p in python3.15 python3; do $$p -c '$(SUPPORTED)' 2>/dev/null && echo $$p && break; done)
 VENV ?= .venv
 BIN = $(VENV)/bin
 RUNS = $(VENV)/.runs
@@ -35,9 +35,10 @@ install: $(READY)
 
 $(RUNS): pyproject.toml constraints.txt
 	@test -n "$(PYTHON)" && $(PYTHON) -c '$(SUPPORTED)' || { \
-		echo "BundleBench needs Python 3.11 or 3.12. Install one, then: make PYTHON=/path/to/python3.12"; exit 2; }
+		echo "BundleBench needs Python 3.15. Install it, then: make PYTHON=/path/to/python3.15"; exit 2; }
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --constraint constraints.txt --editable .
+	$(BIN)/bundlebench install-dgl
 	touch $@
 
 $(READY): $(RUNS)

@@ -10,11 +10,10 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import TypeVar
 
 import platformdirs
-
-T = TypeVar("T")
+lazy import numpy as np
+lazy from filelock import FileLock
 
 
 @cache
@@ -40,8 +39,6 @@ def digest(*parts: object) -> str:
     """A short hash of JSON-like values and arrays, the same on every machine."""
 
     def hash_array(array: object) -> object:
-        import numpy as np
-
         values = np.ascontiguousarray(array)
         if values.dtype.kind in "OUT":
             return values.tolist()
@@ -69,8 +66,6 @@ def atomic(path: Path, like: Path | None = None) -> Iterator[Path]:
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
     """Keep other processes out of the block, unless the lock's file cannot be made."""
-    from filelock import FileLock
-
     with ExitStack() as held:
         with suppress(OSError):
             held.enter_context(FileLock(path))
@@ -83,9 +78,9 @@ def if_possible(path: Path, write: Callable[[Path], object]) -> None:
         write(partial)
 
 
-def under(prefix: str, arrays: Mapping[str, T]) -> dict[str, T]:
+def under[T](prefix: str, arrays: Mapping[str, T]) -> dict[str, T]:
     return {f"{prefix}/{name}": array for name, array in arrays.items()}
 
 
-def within(prefix: str, arrays: Mapping[str, T]) -> dict[str, T]:
+def within[T](prefix: str, arrays: Mapping[str, T]) -> dict[str, T]:
     return {name.removeprefix(f"{prefix}/"): a for name, a in arrays.items() if name.startswith(f"{prefix}/")}

@@ -159,4 +159,6 @@ def test_the_reference_names_every_member_hook_and_tap():
 
 def test_the_neural_reference_names_every_public_name():
     added = members(nn.NeuralBackbone, nn.Stage) - members(interfaces.Backbone)
-    assert unnamed("nn.md", {*nn.__all__, *added, *nn.TrainingOptions.model_fields}) == set()
+    operators = re.findall(r" as (\w+)", Path(nn.__file__).read_text("utf-8"))
+    assert len(operators) > 40
+    assert unnamed("nn.md", {*operators, *added, *nn.TrainingOptions.model_fields}) == set()

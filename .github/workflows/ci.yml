@@ -15,15 +15,9 @@ jobs:
   test:
     runs-on: ubuntu-latest
     timeout-minutes: 30
-    strategy:
-      fail-fast: false
-      matrix:
-        python: ["3.11", "3.12"]
     steps:
       - uses: actions/checkout@v5
       - uses: ./.github/actions/setup
-        with:
-          python: ${{ matrix.python }}
       - run: make test PYTHON=python
       - run: make lint PYTHON=python
 

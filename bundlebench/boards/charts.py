@@ -81,7 +81,7 @@ def learning_chart(table: Table) -> Chart | None:
     """Each backbone's validation score and loss by epoch, for its first seed."""
 
     def thinned(epochs: Iterable[int], values: Sequence[float]) -> list[Point]:
-        return list(map(Point, epochs, values))[:: -(1 + len(values) // MOST_POINTS)][::-1]
+        return list(map(Point, epochs, values, strict=True))[:: -(1 + len(values) // MOST_POINTS)][::-1]
 
     curves = {row: next(iter(row.records.values())).curves for row in table.ranked}
     if not (curves := {row: each for row, each in curves.items() if each.scores}):

@@ -7,14 +7,14 @@ that it shows, and a chart is current when its stamp is, whichever matplotlib dr
 import io
 from dataclasses import astuple, dataclass
 from math import ceil
-from typing import TYPE_CHECKING
+
+lazy from matplotlib import style
+lazy from matplotlib.axes import Axes
+lazy from matplotlib.figure import Figure
+lazy from matplotlib.lines import Line2D
 
 from bundlebench.boards.formats import one_line
 from bundlebench.storage import digest
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.lines import Line2D
 
 STAMP = "<!-- Drawn by BundleBench: "
 DESIGN = 3
@@ -103,14 +103,12 @@ class Chart:
         return svg == drawing + self._stamp(drawing)
 
     def svg(self) -> str:
-        from matplotlib import style
-
         with style.context(STYLE, after_reset=True):
             drawing = _draw(self.panels)
         return drawing + self._stamp(drawing)
 
 
-def _plot(axes: "Axes", panel: Panel, series: Series, nudge: float) -> "Line2D":
+def _plot(axes: Axes, panel: Panel, series: Series, nudge: float) -> Line2D:
     colour, marker = COLOURS[series.style % len(COLOURS)], MARKERS[series.style % len(MARKERS)]
     x, y = [point.x + nudge for point in series.points], [point.y for point in series.points]
     # All the intervals are one broken line, which draws many times faster than `errorbar`.
@@ -131,7 +129,7 @@ def _plot(axes: "Axes", panel: Panel, series: Series, nudge: float) -> "Line2D":
     return line
 
 
-def _fill(axes: "Axes", panel: Panel) -> dict[str, "Line2D"]:
+def _fill(axes: Axes, panel: Panel) -> dict[str, Line2D]:
     positions = sorted({point.x for series in panel.series for point in series.points})
     spread = 0.0
     if panel.log_x:
@@ -165,8 +163,6 @@ def _fill(axes: "Axes", panel: Panel) -> dict[str, "Line2D"]:
 
 
 def _draw(panels: list[Panel]) -> str:
-    from matplotlib.figure import Figure
-
     columns = min(len(panels), 2)
     rows = ceil(len(panels) / columns)
     names = {series.name for panel in panels for series in panel.series}

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 from bundlebench.boards.formats import latex_tabular, latex_text
 
@@ -19,7 +18,7 @@ class Cell:
     underlined: bool = False
 
 
-Rows: TypeAlias = Sequence[Sequence[Cell | str]]
+type Rows = Sequence[Sequence[Cell | str]]
 
 
 def _text(text: str) -> str:

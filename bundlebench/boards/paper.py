@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias
 
 from bundlebench.boards.formats import counted, escape, markdown_table, metric_title
 from bundlebench.boards.latex import Cell, PaperTable
@@ -14,7 +13,7 @@ from bundlebench.records.schema import Record, at
 from bundlebench.records.store import read_records, read_references
 from bundlebench.records.tables import Row, Table, grouped, tables
 
-Names: TypeAlias = str | Sequence[str]
+type Names = str | Sequence[str]
 SIGNS = {"helps": "†", "hurts": "‡"}
 CAPTION = (
     "Means over seeds ± 95% intervals, with the best in bold. † is clearly ahead of the method compared "

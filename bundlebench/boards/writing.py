@@ -4,7 +4,6 @@ import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TypeAlias
 
 import pandas as pd
 
@@ -21,7 +20,7 @@ from bundlebench.records.store import folder_name, read_records
 from bundlebench.records.tables import Table, grouped, tables
 from bundlebench.storage import atomic, cache_dir, digest, locked
 
-Files: TypeAlias = Mapping[Path, str | Chart | None]
+type Files = Mapping[Path, str | Chart | None]
 """What each path should hold. None is no file."""
 
 

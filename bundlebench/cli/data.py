@@ -10,6 +10,7 @@ from typer import Argument, Option, Typer
 import bundlebench
 from bundlebench.cli.app import app
 from bundlebench.cli.options import READING, Json, takes
+lazy from bundlebench.data.audit import audit_in_words, description_in_words
 
 data_app = Typer(
     help="Fetch, describe, audit and export datasets.", no_args_is_help=True, rich_markup_mode=None
@@ -34,8 +35,6 @@ def fetch(dataset: Name, **flags: Any) -> None:
 @takes(*READING)
 def show(dataset: Name, as_json: Json = False, **flags: Any) -> None:
     """Print a dataset's counts, splits, source, citation, licence and fingerprint."""
-    from bundlebench.data.audit import description_in_words
-
     facts = bundlebench.describe_dataset(dataset, **flags)
     print(json.dumps(facts, indent=2) if as_json else "\n".join(description_in_words(facts)))
 
@@ -44,8 +43,6 @@ def show(dataset: Name, as_json: Json = False, **flags: Any) -> None:
 @takes(*READING)
 def audit(dataset: Name, as_json: Json = False, **flags: Any) -> None:
     """Look for leaked labels, overlap between splits, copies, cold cases and ties."""
-    from bundlebench.data.audit import audit_in_words
-
     report = bundlebench.audit(dataset, **flags)
     print(json.dumps(report, indent=2) if as_json else "\n".join(audit_in_words(report)))
 

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from bundlebench.errors import UsageError
+lazy from bundlebench.fitting.machine import keep_freed_memory
 
 
 def _flag(kind: Any, flag: str, help: str, **more: Any) -> Any:
@@ -61,8 +62,6 @@ def takes(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
         @wraps(command)
         def with_flags(**given: Any) -> None:
             if "threads" in names:  # it trains
-                from bundlebench.fitting.machine import keep_freed_memory
-
                 keep_freed_memory()
             flags = {name: value for name in names if (value := given.pop(name)) not in (None, [])}
             for name, parse in (("options", _options), ("columns", _columns)):

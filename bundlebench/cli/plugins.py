@@ -1,4 +1,4 @@
-"""`list`, `show` and `new-plugin`."""
+"""`list`, `show`, `new-plugin` and `install-dgl`."""
 
 import shlex
 import sys
@@ -36,3 +36,9 @@ def new_plugin(
     """Start a plugin package: a backbone, its tests, and a workflow that builds its board."""
     print(*bundlebench.new_plugin(folder), sep="\n")
     print(f"Next: cd {shlex.quote(str(folder))} && pip install -e . && pytest", file=sys.stderr)
+
+
+@app.command()
+def install_dgl() -> None:
+    """Install DGL, which `lightgcn`, `view.graph` and `--kernels dgl` need."""
+    bundlebench.install_dgl()

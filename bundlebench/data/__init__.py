@@ -1,5 +1,11 @@
-"""Reading, numbering, splitting and auditing datasets. The public names are in `__init__.pyi`."""
+"""Reading, numbering, splitting and auditing datasets."""
 
-import lazy_loader
-
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+lazy from .download import PublicDataset as PublicDataset
+lazy from .embedding import TextEncoder as TextEncoder
+lazy from .embedding import embed_texts as embed_texts
+lazy from .loading import at_hand as at_hand
+lazy from .loading import load as load
+lazy from .loading import load_for_training as load_for_training
+lazy from .read.layouts import read_clhe_layout as read_clhe_layout
+lazy from .read.layouts import read_pair_layout as read_pair_layout
+lazy from .read.tables import read_table as read_table

@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import ClassVar
 
+lazy import pooch
+
 from bundlebench.errors import DataError
 from bundlebench.interfaces import Dataset, Tables
 from bundlebench.storage import cache_dir, is_writable
@@ -29,7 +31,6 @@ def _fault(path: Path, checksum: str | None) -> str | None:
 
 def _download(url: str, path: Path, checksum: str | None) -> None:
     """pooch tries again, and leaves the file whole or not at all."""
-    import pooch
 
     def checked(url: str, partial: str, _: object) -> None:
         print(f"Fetching {url}", file=sys.stderr)

@@ -4,10 +4,13 @@ import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout, suppress
 from functools import cache
+from importlib.util import find_spec
 from io import BytesIO
 from typing import Any
 
 import numpy as np
+lazy import torch
+lazy from sentence_transformers import SentenceTransformer
 
 from bundlebench.errors import DataError, UsageError
 from bundlebench.interfaces import Array, Plugin
@@ -24,13 +27,11 @@ class TextEncoder(Plugin):
 
 @cache
 def _encoder() -> Any:
-    try:
-        from sentence_transformers import SentenceTransformer
-    except ImportError as error:
+    if not find_spec("sentence_transformers"):
         raise UsageError(
             "Embedding item text needs the `text` extra: pip install 'bundlebench[text]'. "
             "Or put ready-made features in text.npy."
-        ) from error
+        )
     # The local copy comes first, or every run would wait for the hub. The CPU keeps features repeatable.
     for local in (True, False):
         try:
@@ -41,8 +42,6 @@ def _encoder() -> Any:
 
 
 def _encode(texts: list[str]) -> Array:
-    import torch
-
     # Building the model draws random numbers, and a fit must not depend on whether the cache was warm.
     with redirect_stdout(sys.stderr), torch.random.fork_rng(devices=[]):
         print(f"Embedding {len(texts):,} item texts; the result is cached.")

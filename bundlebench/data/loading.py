@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import pandas as pd
 import platformdirs
@@ -24,7 +24,7 @@ from bundlebench.errors import DataError, UsageError
 from bundlebench.interfaces import Data, Dataset, Split, Tables, Task, View
 from bundlebench.storage import digest
 
-DatasetRef: TypeAlias = str | Own | type[Dataset]
+type DatasetRef = str | Own | type[Dataset]
 
 
 @dataclass(frozen=True, eq=False)

@@ -66,7 +66,7 @@ class Ids:
             [self._numbers[n] if n in self._numbers else self._as_float(n) for n in names], np.int64
         )
 
-    def plus(self, names: Sequence[str]) -> "Ids":
+    def plus(self, names: Sequence[str]) -> Ids:
         """These ids, and after them those of the names that are new."""
         new = [name for name, number in zip(names, self.numbers(names), strict=True) if number < 0]
         return Ids(self.role, [*self._numbers, *new]) if new else self

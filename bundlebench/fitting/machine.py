@@ -114,7 +114,7 @@ class PeakMemory:
     def __init__(self, device: torch.device) -> None:
         self._gpu = device if device.type == "cuda" else None
 
-    def __enter__(self) -> "PeakMemory":
+    def __enter__(self) -> PeakMemory:
         if _GLIBC:
             _GLIBC.malloc_trim(0)  # or what an earlier trial freed would count
         if self._gpu:
@@ -150,6 +150,6 @@ def _processor() -> str:
 @cache
 def _packages() -> dict[str, str]:
     names = ("bundlebench", "torch", "dgl", "numpy", "scipy")
-    # Only `--kernels dgl` and `view.graph` need DGL, so a ready-made torch image can do without it.
+    # DGL may be absent.
     installed = {name: each.version for name in names for each in islice(distributions(name=name), 1)}
     return {"python": platform.python_version(), **installed}

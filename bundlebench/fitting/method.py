@@ -1,12 +1,12 @@
 """A plugin with its options resolved, and a method: a backbone, its enhancers, a seed and an epoch cap."""
 
-import inspect
 import itertools
+from annotationlib import Format, ForwardRef, get_annotations
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, get_origin
+from typing import Annotated, Any, get_origin
 
 from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
@@ -33,7 +33,7 @@ class ConfiguredPlugin:
     @classmethod
     def of(
         cls, plugin: type[Any], options: Options, view: View, changed: Mapping[str, Any] = {}
-    ) -> "ConfiguredPlugin":
+    ) -> ConfiguredPlugin:
         # What it uses shows in its revision only from its own second one on.
         uses = [*plugin.uses(options, view), *([TextEncoder] if embeds_texts(plugin, view) else [])]
         used = [f"{each.name}.{its}" for each in uses if (its := revision(each)) != "1"]
@@ -103,8 +103,11 @@ def summary(plugin: type[Any]) -> str:
 
 def options_class(plugin: type[Any]) -> type[Options]:
     """The class with which the plugin, or its nearest base, annotates `options`."""
-    owner = next(base for base in plugin.__mro__ if "options" in inspect.get_annotations(base))
-    return inspect.get_annotations(owner, eval_str=True)["options"]  # type: ignore[no-any-return]
+    # Its other annotations may name what is imported only for a type checker.
+    declared = ((base, get_annotations(base, format=Format.FORWARDREF)) for base in plugin.__mro__)
+    owner, given = next((base, found["options"]) for base, found in declared if "options" in found)
+    given = ForwardRef(given, owner=owner) if isinstance(given, str) else given
+    return given.evaluate() if isinstance(given, ForwardRef) else given  # type: ignore[no-any-return]
 
 
 def check_names(plugin: type[Any], values: Mapping[str, Any]) -> None:
@@ -133,6 +136,13 @@ def configure(
     return ConfiguredPlugin.of(plugin, options, view, changed)
 
 
+def _is_sequence(annotation: Any) -> bool:
+    if hasattr(annotation, "__value__"):  # a `type` alias
+        return _is_sequence(annotation.__value__)
+    origin = get_origin(annotation)
+    return _is_sequence(annotation.__origin__) if origin is Annotated else origin in (tuple, list)
+
+
 def sweep(plugin: type[Any], values: Mapping[str, Any]) -> list[dict[str, Any]]:
     """Every combination of the values. A list is a sweep, unless the option is itself a flat list."""
     fields = options_class(plugin).model_fields
@@ -142,7 +152,7 @@ def sweep(plugin: type[Any], values: Mapping[str, Any]) -> list[dict[str, Any]]:
             return [value]
         if not value:
             raise UsageError(f"{plugin.name}.{name} has an empty list of values.")
-        takes_lists = name in fields and get_origin(fields[name].annotation) in (tuple, list)
+        takes_lists = name in fields and _is_sequence(fields[name].annotation)
         return [value] if takes_lists and not isinstance(value[0], list | tuple) else value
 
     lists = [alternatives(name, value) for name, value in values.items()]
@@ -166,7 +176,7 @@ class ConfiguredMethod:
         return self.backbone, *self.enhancers
 
     @property
-    def training(self) -> "ConfiguredMethod":
+    def training(self) -> ConfiguredMethod:
         """The part that a fit depends on."""
         enhancers = tuple(enhancer for enhancer in self.enhancers if enhancer.plugin.trains)
         return replace(self, enhancers=enhancers, seed=0 if self.backbone.plugin.deterministic else self.seed)

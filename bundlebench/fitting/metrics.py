@@ -16,7 +16,7 @@ class SelectedMetric:
     cutoffs: tuple[int, ...]
 
     @classmethod
-    def named(cls, given: str) -> "SelectedMetric":
+    def named(cls, given: str) -> SelectedMetric:
         """From `name`, which has the metric's own cut-offs, or from `name@K`."""
         name, at, k = str(given).partition("@")
         plugin = registry.find("metric", name)

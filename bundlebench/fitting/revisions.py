@@ -7,7 +7,7 @@ import uuid
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, LazyImportType, MethodType, ModuleType
 from typing import Any
 
 import joblib
@@ -46,6 +46,8 @@ def is_library(module: str | None) -> bool:
 
 def _describe(value: Any, seen: set[int]) -> Any:
     """A value's behaviour as plain data, following the names that the user's own code uses."""
+    if isinstance(value, LazyImportType):
+        return _describe(value.resolve(), seen)
     if isinstance(value, str | int | float | None):
         return repr(value)
     if isinstance(value, dict):
@@ -73,7 +75,8 @@ def _parts(value: Any) -> list[Any] | None:
     if isinstance(value, ModuleType | type):
         # pydantic and abc keep what they derive from a class under such names.
         own = {name: part for name, part in vars(value).items() if not name.startswith(("__", "_abc"))}
-        methods = [part for part in vars(value).values() if isinstance(part, FunctionType)]
+        functions = [part for part in vars(value).values() if isinstance(part, FunctionType)]
+        methods = [each for each in functions if each.__name__ != "__annotate__"]  # that gives only types
         defaults = {name: field.default for name, field in getattr(value, "model_fields", {}).items()}
         return [getattr(value, "__bases__", ()), own, methods, defaults]
     if isinstance(value, FunctionType):

@@ -8,7 +8,6 @@ from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from itertools import takewhile
-from typing import TypeVar
 
 from pydantic import BaseModel
 from torch import Tensor
@@ -26,7 +25,6 @@ from bundlebench.nn import derived_seed, load_module_state, module_state
 from bundlebench.records.schema import Curves, Environment
 from bundlebench.storage import digest
 
-B = TypeVar("B", bound=Backbone)
 CHECKED_QUERIES = 64
 
 
@@ -45,7 +43,7 @@ class FitReport(BaseModel):
     peak_mib: float = 0
     curves: Curves = Curves()
 
-    def followed_by(self, later: "FitReport") -> "FitReport":
+    def followed_by(self, later: FitReport) -> FitReport:
         """With an enhancer's own fit. The epochs stay the backbone's."""
         changes = {
             "validation": later.validation,
@@ -235,7 +233,7 @@ class _Fit:
         before = list(takewhile(lambda enhancer: enhancer.name != self._subject.name, attached))
         return self.model.tapped(tap, self._view, before, self._valid.queries[:CHECKED_QUERIES])
 
-    def fit(
+    def fit[B: Backbone](
         self, backbone: type[B], options: Options, view: View | None = None, valid: Holdout | None = None
     ) -> B:
         method = ConfiguredMethod(ConfiguredPlugin.of(backbone, options, view or self._view))

@@ -1,5 +1,47 @@
 """What a plugin implements, and what it is handed. Names load on first use: most need no torch."""
 
-import lazy_loader
+lazy from bundlebench.dgl_install import missing_dgl as missing_dgl
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+lazy from .backbone import Backbone as Backbone
+lazy from .backbone import Composer as Composer
+lazy from .backbone import Context as Context
+lazy from .backbone import Explainer as Explainer
+lazy from .backbone import Scorer as Scorer
+lazy from .batch import Bundles as Bundles
+lazy from .batch import Distinct as Distinct
+lazy from .batch import Pairs as Pairs
+lazy from .batch import Sets as Sets
+lazy from .dataset import Data as Data
+lazy from .dataset import Dataset as Dataset
+lazy from .dataset import Tables as Tables
+lazy from .enhancer import TAPS as TAPS
+lazy from .enhancer import Enhancer as Enhancer
+lazy from .enhancer import Phase as Phase
+lazy from .graph import dgl as dgl
+lazy from .hooks import hookimpl as hookimpl
+lazy from .metric import USUAL_METRICS as USUAL_METRICS
+lazy from .metric import Metric as Metric
+lazy from .metric import Ranking as Ranking
+lazy from .plugin import Options as Options
+lazy from .plugin import Plugin as Plugin
+lazy from .plugin import Published as Published
+lazy from .plugin import Range as Range
+lazy from .plugin import Space as Space
+lazy from .scenario import Condition as Condition
+lazy from .scenario import Scenario as Scenario
+lazy from .study import Study as Study
+lazy from .view import TASKS as TASKS
+lazy from .view import Array as Array
+lazy from .view import Holdout as Holdout
+lazy from .view import Matrix as Matrix
+lazy from .view import Queries as Queries
+lazy from .view import Split as Split
+lazy from .view import Task as Task
+lazy from .view import View as View
+lazy from .view import binary_matrix as binary_matrix
+lazy from .view import by_popularity as by_popularity
+lazy from .view import column_counts as column_counts
+lazy from .view import fixed_shuffle as fixed_shuffle
+lazy from .view import keep_entries as keep_entries
+lazy from .view import row_counts as row_counts
+lazy from .view import shuffled_ranks as shuffled_ranks

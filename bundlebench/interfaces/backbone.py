@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Protocol, TypeAlias, TypeVar
+from typing import Any, ClassVar, Literal, Protocol
 
 import numpy as np
 import torch
@@ -13,14 +13,12 @@ from bundlebench.interfaces.enhancer import Enhancer
 from bundlebench.interfaces.plugin import Options, Plugin
 from bundlebench.interfaces.view import Array, Holdout, Queries, View
 
-Scorer: TypeAlias = Callable[[Queries], Array | Tensor]
+type Scorer = Callable[[Queries], Array | Tensor]
 """Gives an array of queries × candidates for a block of queries. Higher is better."""
-Composer: TypeAlias = Callable[[Queries, Array | None], Sequence[Sequence[int]]]
+type Composer = Callable[[Queries, Array | None], Sequence[Sequence[int]]]
 """Gives the candidates to add to each query: as many as it is told, or without sizes as many as it likes."""
-Explainer: TypeAlias = Callable[[Queries, Array, Array], Sequence[tuple[str, str | None, int]]]
+type Explainer = Callable[[Queries, Array, Array], Sequence[tuple[str, str | None, int]]]
 """For rows of the queries and a candidate each: a sentence, and the role and id of what its `{}` names."""
-B = TypeVar("B", bound="Backbone")
-Values = TypeVar("Values", Tensor, Array)
 
 
 class Context(Protocol):
@@ -43,7 +41,7 @@ class Context(Protocol):
     def tapped(self, tap: str) -> list[Tensor]:
         """In an enhancer's `fit`, each matrix that reaches it through a tap under the training view."""
 
-    def fit(
+    def fit[B: Backbone](
         self,
         backbone: type[B],
         options: Options,
@@ -113,7 +111,7 @@ class Backbone(Plugin, ABC):
         """Take back what `state` gave, in place of `fit`."""
         raise NotImplementedError
 
-    def tap(self, name: str, values: Values, ids: Tensor | None = None) -> Values:
+    def tap[Values: (Tensor, Array)](self, name: str, values: Values, ids: Tensor | None = None) -> Values:
         """Let the enhancers read or replace `values`. `ids` names its rows in rising order; None is all."""
         for enhancer in (each for each in self.enhancers if name in each.needs):
             if isinstance(values, np.ndarray):

@@ -18,7 +18,7 @@ class Distinct:
     counts: Tensor
 
     @classmethod
-    def of(cls, ids: Tensor) -> "Distinct":
+    def of(cls, ids: Tensor) -> Distinct:
         if not ids.is_cpu:  # this waits for a GPU once, and counting would thrice
             return cls(*ids.unique(return_inverse=True, return_counts=True))
         counts = torch.bincount(ids.flatten())
@@ -72,7 +72,7 @@ class Sets:
         return self.real.sum(1)
 
     @property
-    def local(self) -> "Sets":
+    def local(self) -> Sets:
         """The same sets, as places in `distinct.ids`."""
         return Sets(self.distinct.places, self.real)
 

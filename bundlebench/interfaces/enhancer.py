@@ -1,7 +1,7 @@
 """An enhancer changes any backbone that offers the taps it needs. Debiasers are enhancers."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import torch
 from torch import Tensor
@@ -12,7 +12,7 @@ from bundlebench.interfaces.view import Queries, View
 if TYPE_CHECKING:
     from bundlebench.interfaces.backbone import Backbone, Context
 
-Phase: TypeAlias = Literal["train", "valid", "test"]
+type Phase = Literal["train", "valid", "test"]
 
 TAPS = {
     "item_level_bundles": "bundle vectors built from their items",
@@ -58,10 +58,10 @@ class Enhancer(Plugin, torch.nn.Module):
         self.train(phase == "train")
         self.generator.manual_seed(seed)
 
-    def prepare(self, backbone: "Backbone", context: "Context") -> None:
+    def prepare(self, backbone: Backbone, context: Context) -> None:
         """Set up what only training needs, such as a teacher."""
 
-    def fit(self, view: View, context: "Context") -> None:
+    def fit(self, view: View, context: Context) -> None:
         """Without `trains`: learn from the finished backbone. The module's state is a cached fit."""
 
     def optimiser(self) -> torch.optim.Optimizer | None:

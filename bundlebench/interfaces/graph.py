@@ -4,10 +4,16 @@ import os
 import sys
 from collections.abc import Mapping
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 from scipy.sparse import csr_array
+
+from bundlebench.dgl_install import missing_dgl
+from bundlebench.errors import UsageError
+
+if reason := missing_dgl():
+    raise UsageError(f"{reason}.")
 
 # Without this, the first import prints to stdout and writes to the home folder.
 os.environ.setdefault("DGLBACKEND", "pytorch")
@@ -16,7 +22,7 @@ sys.modules.setdefault("dgl.graphbolt", ModuleType("dgl.graphbolt"))
 
 import dgl as dgl  # noqa: E402
 
-Graph: TypeAlias = Any
+type Graph = Any
 
 
 def heterograph(relations: Mapping[str, csr_array]) -> Graph:

@@ -3,21 +3,17 @@
 A package names a module in the entry-point group `bundlebench`, and marks its hooks with `hookimpl`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import pluggy
 
-if TYPE_CHECKING:
-    from bundlebench.interfaces.backbone import Backbone
-    from bundlebench.interfaces.dataset import Dataset
-    from bundlebench.interfaces.enhancer import Enhancer
-    from bundlebench.interfaces.metric import Metric
-    from bundlebench.interfaces.scenario import Scenario
-    from bundlebench.interfaces.study import Study
+lazy from bundlebench.interfaces.backbone import Backbone
+lazy from bundlebench.interfaces.dataset import Dataset
+lazy from bundlebench.interfaces.enhancer import Enhancer
+lazy from bundlebench.interfaces.metric import Metric
+lazy from bundlebench.interfaces.scenario import Scenario
+lazy from bundlebench.interfaces.study import Study
 
 hookspec = pluggy.HookspecMarker("bundlebench")
 hookimpl = pluggy.HookimplMarker("bundlebench")

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict
 
@@ -26,7 +26,7 @@ class Range:
     log: bool = False
 
 
-Space: TypeAlias = Mapping[str, Range | list[Any]]
+type Space = Mapping[str, Range | list[Any]]
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class Plugin:
     """Those of `texts`, `categories` and the features that it reads; by default all. It is not inherited."""
 
     @classmethod
-    def uses(cls, options: Any, view: View) -> Collection[type["Plugin"]]:
+    def uses(cls, options: Any, view: View) -> Collection[type[Plugin]]:
         """Other plugins that its numbers rest on, such as a teacher. Their revisions join its own."""
         return ()
 

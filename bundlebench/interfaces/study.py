@@ -29,9 +29,9 @@ class Study(Plugin, ABC):
         self.options = options
 
     @abstractmethod
-    def sections(self, lab: "Lab") -> Iterable["Section"]:
+    def sections(self, lab: Lab) -> Iterable[Section]:
         """One dataset's page."""
 
-    def latex(self, labs: Sequence["Lab"]) -> Iterable["PaperTable"]:
+    def latex(self, labs: Sequence[Lab]) -> Iterable[PaperTable]:
         """Tables across all the datasets, made after their sections."""
         return ()

@@ -10,11 +10,12 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.sparse import csr_array
 
 from bundlebench.storage import digest
+lazy from bundlebench.interfaces.graph import heterograph
 
-Task: TypeAlias = Literal["recommendation", "construction"]
+type Task = Literal["recommendation", "construction"]
 TASKS: tuple[Task, ...] = ("recommendation", "construction")
-Array: TypeAlias = NDArray[Any]
-Matrix: TypeAlias = csr_array
+type Array = NDArray[Any]
+Matrix: TypeAlias = csr_array  # noqa: UP040, since a `type` alias cannot be called
 
 
 def binary_matrix(rows: ArrayLike, columns: ArrayLike, shape: tuple[int, int]) -> Matrix:
@@ -137,8 +138,6 @@ class View:
     @cached_property
     def graph(self) -> Any:
         """A DGL heterograph of `user`, `bundle` and `item` nodes, with an edge type for each relation."""
-        from bundlebench.interfaces.graph import heterograph
-
         return heterograph(self.relations)
 
     @cached_property

@@ -1,5 +1,51 @@
 """What neural models share: operators, losses, samplers and the training loop."""
 
-import lazy_loader
-
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+lazy from .attention import SetAttention as SetAttention
+lazy from .attention import by_size as by_size
+lazy from .attention import self_attention as self_attention
+lazy from .backbone import NeuralBackbone as NeuralBackbone
+lazy from .backbone import TrainingOptions as TrainingOptions
+lazy from .backbone import load_module_state as load_module_state
+lazy from .backbone import module_state as module_state
+lazy from .bipartite import ALL as ALL
+lazy from .bipartite import Bipartite as Bipartite
+lazy from .bipartite import Rows as Rows
+lazy from .bipartite import Sides as Sides
+lazy from .bipartite import take_sides as take_sides
+lazy from .edges import Edges as Edges
+lazy from .functional import dot_scorer as dot_scorer
+lazy from .functional import dropout as dropout
+lazy from .functional import joined as joined
+lazy from .functional import layer_sum as layer_sum
+lazy from .functional import linear as linear
+lazy from .functional import noised as noised
+lazy from .functional import normalise as normalise
+lazy from .functional import places as places
+lazy from .functional import table as table
+lazy from .functional import take as take
+lazy from .functional import uniform_integers as uniform_integers
+lazy from .kernels.operation import Operation as Operation
+lazy from .loop import adam as adam
+lazy from .loop import derived_seed as derived_seed
+lazy from .loop import train_epoch as train_epoch
+lazy from .losses import bpr as bpr
+lazy from .losses import distillation as distillation
+lazy from .losses import gaussian_sums as gaussian_sums
+lazy from .losses import info_nce as info_nce
+lazy from .losses import log_partition as log_partition
+lazy from .losses import pair_scores as pair_scores
+lazy from .losses import reconstruction as reconstruction
+lazy from .samplers import LONGEST_INPUT as LONGEST_INPUT
+lazy from .samplers import BundleSampler as BundleSampler
+lazy from .samplers import PairSampler as PairSampler
+lazy from .samplers import Sampler as Sampler
+lazy from .samplers import padded as padded
+lazy from .samplers import random_subsets as random_subsets
+lazy from .schedule import Stage as Stage
+lazy from .schedule import Step as Step
+lazy from .schedule import after_drops as after_drops
+lazy from .schedule import both_improve as both_improve
+lazy from .schedule import patience as patience
+lazy from .schedule import recall_improves as recall_improves
+lazy from .sparse import Sparse as Sparse
+lazy from .sparse import inverse_power as inverse_power

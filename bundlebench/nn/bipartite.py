@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,9 +13,9 @@ from bundlebench.nn.functional import layer_sum, noised, take, uniform_integers
 from bundlebench.nn.kernels import ascending, compiled_for
 from bundlebench.nn.sparse import Sparse, inverse_power
 
-Sides: TypeAlias = tuple[Tensor, Tensor]
+type Sides = tuple[Tensor, Tensor]
 """Vectors of the left nodes and of the right nodes."""
-Rows: TypeAlias = tuple[Tensor | None, Tensor | None]
+type Rows = tuple[Tensor | None, Tensor | None]
 """The wanted nodes of each side. None is all."""
 ALL: Rows = None, None
 
@@ -34,20 +34,20 @@ class Bipartite:
     _moved_loops: dict[torch.device, Sides] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
-    def symmetric(cls, relation: Sparse) -> "Bipartite":
+    def symmetric(cls, relation: Sparse) -> Bipartite:
         """G(M) = S([[0, M], [Mᵀ, 0]])."""
         scaled = relation.symmetric()
         return cls(scaled, scaled.T)
 
     @classmethod
-    def with_loops(cls, relation: Sparse) -> "Bipartite":
+    def with_loops(cls, relation: Sparse) -> Bipartite:
         """G⁺(M) = S([[I, M], [Mᵀ, I]])."""
         left, right = inverse_power(relation.row_sums + 1, 0.5), inverse_power(relation.column_sums + 1, 0.5)
         scaled = relation.scaled(left, right)
         return cls(scaled, scaled.T, (torch.tensor(left**2)[:, None], torch.tensor(right**2)[:, None]))
 
     @classmethod
-    def thinned(cls, relation: Sparse, rate: float, generator: np.random.Generator) -> "Bipartite":
+    def thinned(cls, relation: Sparse, rate: float, generator: np.random.Generator) -> Bipartite:
         """G(M) after each direction of each edge was dropped by itself."""
         to_left, to_right = relation.thinned(rate, generator), relation.T.thinned(rate, generator)
         return cls(to_left.symmetric(), to_right.symmetric())
@@ -91,4 +91,4 @@ class Bipartite:
         fit = [each.shape for each in sides] == [(count, width) for count in nodes]
         # A subclass may hop in its own way.
         fused = fit and type(self).__call__ is Bipartite.__call__ and compiled_for(*sides)
-        return fused if fused and all(map(ascending, rows, nodes)) else None
+        return fused if fused and all(map(ascending, rows, nodes, strict=True)) else None

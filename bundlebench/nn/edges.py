@@ -25,18 +25,18 @@ class Edges:
         self.starts, self.columns, self.shape = starts, columns, (len(starts) - 1, width)
 
     @classmethod
-    def of(cls, matrix: Matrix, device: torch.device) -> "Edges":
+    def of(cls, matrix: Matrix, device: torch.device) -> Edges:
         starts, columns = (torch.tensor(part, device=device) for part in (matrix.indptr, matrix.indices))
         return cls(starts, columns, matrix.shape[1])
 
     @classmethod
-    def of_lists(cls, lists: Tensor, width: int) -> "Edges":
+    def of_lists(cls, lists: Tensor, width: int) -> Edges:
         """Row j has an edge to each entry of `lists[j]`."""
         starts = torch.arange(len(lists) + 1, device=lists.device, dtype=torch.int32) * lists.shape[1]
         return cls(starts, lists.flatten().int(), width)
 
     @cached_property
-    def transposed(self) -> tuple["Edges", Tensor]:
+    def transposed(self) -> tuple[Edges, Tensor]:
         """The same edges column by column, and where each of them is in this order."""
         if not self.columns.is_cpu:  # edges may be new at every step, so spare them a trip to the host
             columns, order = self.columns.sort(stable=True)

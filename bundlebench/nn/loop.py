@@ -1,7 +1,5 @@
 """The one training loop: seeding, steps, validation, selection, and resuming after an interruption."""
 
-from __future__ import annotations
-
 import time
 import zipfile
 from collections.abc import Sequence

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from torch import Tensor
 
@@ -30,7 +30,7 @@ class Step(NamedTuple):
     """The most that the stage may have, under any cap."""
 
 
-StopRule: TypeAlias = Callable[[Sequence[Validation], Validation], bool]
+type StopRule = Callable[[Sequence[Validation], Validation], bool]
 """Decides from the stage's validations so far, and the one that is kept."""
 
 

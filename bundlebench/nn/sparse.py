@@ -30,7 +30,7 @@ class Sparse:
         self._tensors: dict[tuple[torch.device, torch.dtype], tuple[Tensor, Tensor, Tensor]] = {}
 
     @cached_property
-    def T(self) -> "Sparse":
+    def T(self) -> Sparse:
         return Sparse(self.matrix.T.tocsr())
 
     @cached_property
@@ -41,7 +41,7 @@ class Sparse:
     def column_sums(self) -> Array:
         return np.asarray(self.matrix.T @ np.ones(self.shape[0], np.float32))
 
-    def scaled(self, rows: Array, columns: Array | None = None) -> "Sparse":
+    def scaled(self, rows: Array, columns: Array | None = None) -> Sparse:
         """diag(rows) · A · diag(columns)."""
         matrix = self.matrix
         weights = matrix.data * np.repeat(rows, row_counts(matrix))
@@ -49,15 +49,15 @@ class Sparse:
             weights *= columns.take(matrix.indices)
         return Sparse(csr_array((weights, matrix.indices, matrix.indptr), shape=self.shape))
 
-    def symmetric(self) -> "Sparse":
+    def symmetric(self) -> Sparse:
         """S(A): each entry over the square roots of its row's and its column's sums."""
         return self.scaled(inverse_power(self.row_sums, 0.5), inverse_power(self.column_sums, 0.5))
 
-    def row_mean(self) -> "Sparse":
+    def row_mean(self) -> Sparse:
         """P(A): each row sums to 1, or to 0 if it is empty."""
         return self.scaled(inverse_power(self.row_sums, 1))
 
-    def thinned(self, rate: float, generator: np.random.Generator) -> "Sparse":
+    def thinned(self, rate: float, generator: np.random.Generator) -> Sparse:
         """A without a random share of its entries."""
         return Sparse(keep_entries(self.matrix, generator.random(self.matrix.nnz, np.float32) >= rate))
 
@@ -67,7 +67,7 @@ class Sparse:
         if (
             fits
             and (fused := compiled_for(x, widths=STRIP_WIDTHS))
-            and all(map(ascending, (rows, columns), self.shape))
+            and all(map(ascending, (rows, columns), self.shape, strict=True))
         ):
             return fused.Product.of(self, rows, columns, x)  # type: ignore[no-any-return]
         if rows is None or not x.is_cpu:  # a GPU computes them all sooner than the CPU can slice

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import pandas as pd
 
@@ -13,7 +13,7 @@ from bundlebench.records.schema import Record
 from bundlebench.records.store import read_records
 from bundlebench.records.tables import Row, Table, tables
 
-Filter: TypeAlias = str | Sequence[str] | None
+type Filter = str | Sequence[str] | None
 TRIAL = ["dataset", "task", "scenario", "condition", "backbone", "enhancer"]
 SCORES = ["seed", "metric", "value", "queries"]
 COSTS = ["epochs", "epoch_seconds", "train_seconds", "evaluate_seconds", "peak_mib"]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import takewhile
 from math import fsum, sqrt
 from statistics import fmean
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,7 +14,7 @@ from scipy.special import stdtr, stdtrit
 ALPHA = 0.05
 NEGLIGIBLE = 0.03
 """As a share of the base score."""
-Verdict: TypeAlias = Literal["helps", "hurts", "negligible", "unclear"]
+type Verdict = Literal["helps", "hurts", "negligible", "unclear"]
 
 
 @dataclass(frozen=True)

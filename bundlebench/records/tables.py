@@ -6,7 +6,6 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import fmean
-from typing import TypeVar
 
 from bundlebench.records.identity import identity, overrides, same_data, without_added_options
 from bundlebench.records.schema import Costs, DatasetPart, PluginPart, Record, Result, level
@@ -17,11 +16,9 @@ MEAN = "mean"
 """Stands for a condition: the mean over all of them."""
 LEAST_QUERIES = 30
 """Fewer name no winner."""
-T = TypeVar("T")
-K = TypeVar("K", bound=Hashable)
 
 
-def grouped(values: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+def grouped[T, K: Hashable](values: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
     groups = defaultdict(list)
     for value in values:
         groups[key(value)].append(value)

@@ -74,6 +74,6 @@ def _partners(plugin: type[Any]) -> list[str]:
         methods = (
             ConfiguredMethod(configure(backbone, None, v), (configure(enhancer, None, v),)) for v in views
         )
-        return not all(map(ConfiguredMethod.skip_reason, methods, views))
+        return not all(map(ConfiguredMethod.skip_reason, methods, views, strict=True))
 
     return [name for name, partner in registry.plugins(other).items() if fits(partner)]

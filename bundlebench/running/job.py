@@ -31,7 +31,7 @@ class Failure:
     """Whether the message says enough, so that only `--debug` shows the traceback."""
 
     @classmethod
-    def of(cls, key: str, error: BaseException) -> "Failure":
+    def of(cls, key: str, error: BaseException) -> Failure:
         expected = isinstance(error, BundleBenchError)
         message = str(error) if expected else f"{type(error).__name__}: {error}"
         return cls(key, message, "".join(traceback.format_exception(error)), expected)

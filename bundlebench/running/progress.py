@@ -63,7 +63,7 @@ class Bars:
         self._fits = self._progress.add_task("Fits", total=work or fits, count=f"0/{fits}")
         self._epochs = self._progress.add_task("", visible=False, count="")
 
-    def __enter__(self) -> "Bars":
+    def __enter__(self) -> Bars:
         self._progress.start()
         self._since, self._ended = time.monotonic(), threading.Event()
         if not console.is_terminal:

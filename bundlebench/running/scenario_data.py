@@ -87,7 +87,7 @@ class Fold:
     conditions: list[Condition]
 
     @classmethod
-    def of(cls, scenario: Scenario, split: Split) -> "Fold":
+    def of(cls, scenario: Scenario, split: Split) -> Fold:
         own = deepcopy(split)
         view = scenario.training_view(own.train)
 
@@ -121,7 +121,7 @@ class ScenarioData:
     folds: list[Fold]
 
     @classmethod
-    def of(cls, data: Data, task: Task, scenario: ConfiguredPlugin, out: Path) -> "ScenarioData":
+    def of(cls, data: Data, task: Task, scenario: ConfiguredPlugin, out: Path) -> ScenarioData:
         splits = data.splits[task]
         plugin = scenario.plugin(scenario.options)
         plugin.listed_items = partial(_listed_items, data)

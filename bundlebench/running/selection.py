@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any, TypeAlias
+from typing import Any
 
 from bundlebench import registry
 from bundlebench.errors import UsageError, unknown
@@ -10,7 +10,7 @@ from bundlebench.fitting.method import check_names
 from bundlebench.fitting.metrics import SelectedMetric
 from bundlebench.running.request import Request
 
-Stack: TypeAlias = tuple[type[Any], ...]
+type Stack = tuple[type[Any], ...]
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ class Contender:
         return round(self.scores["recall@20"] + self.scores["ndcg@20"], 6)
 
     @classmethod
-    def of(cls, method: ConfiguredMethod, split: Split, environment: FitEnvironment) -> "Contender":
+    def of(cls, method: ConfiguredMethod, split: Split, environment: FitEnvironment) -> Contender:
         model, report = train_model(method, split.train, split.valid, environment)
         scores = report.validation
         if method.training.enhancers != method.enhancers:
@@ -53,7 +53,7 @@ class Comparison:
         split: Split,
         environment: FitEnvironment,
         bars: Bars,
-    ) -> "Comparison":
+    ) -> Comparison:
         contenders = []
         for method in (own, *rivals):
             try:

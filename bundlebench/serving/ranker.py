@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,7 +21,7 @@ from bundlebench.serving.saving import from_matrix, to_matrix
 from bundlebench.storage import under, within
 
 SAMPLE_QUERIES, SAMPLE_RANKS = 32, 10
-Rescorer: TypeAlias = Callable[[Tensor, Array], Tensor]
+type Rescorer = Callable[[Tensor, Array], Tensor]
 """From a block's scores, which it may write into, and the places of its queries, to those that rank."""
 _ONE_AT_A_TIME = threading.RLock()
 """Scorers may draw from torch's one global generator, and a server calls them from many threads."""
@@ -44,7 +44,7 @@ class Ranker:
         derived: Mapping[str, Array],
         state: Mapping[str, Array],
         view: View | None = None,
-    ) -> "Ranker":
+    ) -> Ranker:
         """On the CPU, wherever it was trained."""
         model = Model(method, trained_on, derived, torch.device("cpu"))
         model.load_state(state)

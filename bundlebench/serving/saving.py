@@ -152,7 +152,7 @@ def read_model(folder: Path) -> tuple[Manifest, dict[str, Array]]:
         raise damaged(first_problem(error)) from None
     try:
         content = (folder / manifest.arrays).read_bytes()
-    except (FileNotFoundError, IsADirectoryError):
+    except FileNotFoundError, IsADirectoryError:
         if _header(folder).get("arrays") != header.get("arrays"):  # it has just been replaced
             return read_model(folder)
         raise damaged(f"{manifest.arrays} is absent") from None

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TypeAlias
 
 import pandas as pd
 
@@ -19,7 +18,7 @@ class Markdown(str):
     """Text that the harness has formatted, and so does not escape."""
 
 
-Part: TypeAlias = str | pd.DataFrame | Chart
+type Part = str | pd.DataFrame | Chart
 
 
 class Section:

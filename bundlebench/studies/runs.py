@@ -22,7 +22,7 @@ class Method:
     """Follows the names on a page."""
 
     @property
-    def plain(self) -> "Method":
+    def plain(self) -> Method:
         return Method(self.backbone)
 
     def __str__(self) -> str:

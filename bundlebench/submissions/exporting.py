@@ -4,7 +4,7 @@ import re
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,7 +22,7 @@ ROLES: dict[Task, tuple[str, str]] = {
     "construction": ("bundle", "item"),
 }
 """What a query is, and what a candidate is."""
-Files: TypeAlias = dict[str, pd.DataFrame | Array]
+type Files = dict[str, pd.DataFrame | Array]
 
 
 def ids_of(data: Data, role: str) -> Array:

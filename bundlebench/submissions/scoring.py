@@ -52,7 +52,7 @@ def _recognise(table: Table, data: Data, tasks: list[Task]) -> tuple[Task, pd.Da
             pd.Index(ids_of(data, role)).get_indexer(distinct)[places], table.frame.index, name=column
         )
 
-    readings = {task: pd.concat(map(numbered, REQUIRED, ROLES[task]), axis=1) for task in tasks}
+    readings = {task: pd.concat(map(numbered, REQUIRED, ROLES[task], strict=False), axis=1) for task in tasks}
     strangers = {task: int((rows < 0).sum(axis=None)) for task, rows in readings.items()}
     if list(strangers.values()).count(0) > 1:
         raise UsageError(f"The ids in {table.source} suit both tasks. Choose one with --task.")

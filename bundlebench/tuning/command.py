@@ -17,6 +17,7 @@ from bundlebench.running.progress import console
 from bundlebench.running.request import Request
 from bundlebench.running.selection import Selected, Stack, find_stack, select
 from bundlebench.tuning.objective import Objective
+lazy from bundlebench.tuning.trials import SearchJob
 
 
 def tune(
@@ -39,8 +40,6 @@ def tune(
     """
     if not find_spec("optuna"):
         raise UsageError("`tune` needs Optuna: pip install 'bundlebench[tune]'.")
-    from bundlebench.tuning.trials import SearchJob
-
     selectors = {"dataset": dataset, "backbone": backbone, "enhancer": enhancer, "scenario": scenario}
     request = Request.of_one_method(config, **selectors, **arguments)
     if not request.backbone or len(request.scenario) > 1 or trials < 1:

@@ -79,7 +79,7 @@ class Trials:
         with FileLock(path.with_suffix(".lock")), silent():
             try:
                 journal = _journal(path)
-            except (ValueError, LookupError):  # it is damaged, which costs only time
+            except ValueError, LookupError:  # it is damaged, which costs only time
                 path.unlink()
                 journal = _journal(path)
             self.done = [(t, self._method(t.params) or self.objective.base) for t in journal.trials[:budget]]
@@ -136,7 +136,7 @@ class Trials:
             state, value, note = TrialState.COMPLETE, self.objective.score(method, environment, on_score), ""
         except Pruned:
             state, value, note = TrialState.PRUNED, None, f"after epoch {max(curve)}"
-        except (UsageError, DataError, OSError):
+        except UsageError, DataError, OSError:
             raise  # no other options would do better, and the search can resume when it is put right
         except Exception as error:
             state, value, note, curve = TrialState.FAIL, None, Failure.of("", error).message, {}

@@ -68,7 +68,12 @@ def test_few_pooled_tables_have_a_false_verdict_of_either_kind(shares, seeds, lo
     """The hardest truths are no gain at all, and one just too large to be negligible that noise can hide."""
     random, gains = np.random.default_rng(0), np.multiply(shares, RECALL)
     assert (
-        np.mean([any(map(is_false, pooled_table(random, gains, seeds, loudness), gains)) for _ in range(200)])
+        np.mean(
+            [
+                any(map(is_false, pooled_table(random, gains, seeds, loudness), gains, strict=True))
+                for _ in range(200)
+            ]
+        )
         <= 0.05
     )
 

@@ -1,5 +1,8 @@
 """DGL's kernels against the default ones, through every backbone that propagates over a graph."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -82,3 +85,26 @@ def test_attention_on_edges_against_its_dense_formula(backend, block, density, d
         assert_close(
             with_gradients(edges.softmax(scores + 100)), with_gradients(expected), rtol=1e-4, atol=1e-4
         )
+
+
+def test_without_dgl_its_users_are_told_how_to_install_it(tmp_path):
+    def command(*flags):
+        code = "import sys; sys.modules['dgl'] = None; from bundlebench.cli import main; main()"
+        line = [
+            sys.executable,
+            "-c",
+            code,
+            "run",
+            "--no-baselines",
+            "--epochs",
+            "1",
+            "--out",
+            tmp_path,
+            *flags,
+        ]
+        done = subprocess.run(line, capture_output=True, text=True)
+        assert "run `bundlebench install-dgl`" in done.stderr and "Traceback" not in done.stderr
+        return done.returncode
+
+    assert command("--backbone", "lightgcn", "--backbone", "popularity") == 0
+    assert command("--backbone", "midgn", "--kernels", "dgl") != 0

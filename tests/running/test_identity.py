@@ -17,7 +17,7 @@ from pydantic import create_model
 import bundlebench
 from bundlebench import registry
 from bundlebench.data import TextEncoder, embedding
-from bundlebench.fitting.method import configure
+from bundlebench.fitting.method import configure, options_class
 from bundlebench.fitting.revisions import revision
 from bundlebench.interfaces import Metric
 from bundlebench.records.identity import same_data
@@ -182,7 +182,12 @@ def test_a_changed_text_encoder_replaces_what_embedded_titles(run, tmp_path, mon
 
 @pytest.mark.parametrize(
     "source",
-    ["import helper\ndef sign(): return helper.sign()", "def sign():\n import helper\n return helper.SIGN"],
+    [
+        "import helper\ndef sign(): return helper.sign()",
+        "def sign():\n import helper\n return helper.SIGN",
+        "lazy import helper\ndef sign(): return helper.sign()",
+        "lazy from helper import SIGN\ndef sign(): return SIGN",
+    ],
 )
 def test_an_edited_helper_module_trains_again(run, tmp_path, monkeypatch, source):
     monkeypatch.syspath_prepend(tmp_path)
@@ -224,6 +229,23 @@ def test_a_global_of_any_type_counts(make):
 
     assert of(make(1)) == of(make(1)) != of(make(2))
     assert of(lock := threading.Lock()) != of(lock)
+
+
+@pytest.mark.parametrize("future", ["", "from __future__ import annotations\n"])
+def test_annotations_and_lazy_imports_leave_a_revision_as_it_was(future, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(sys.modules, "annotated", None)
+    del sys.modules["annotated"]
+    (tmp_path / "annotated.py").write_text(
+        f"{future}lazy from math import sqrt\n"
+        "from tests.running.stand_ins import FactorOptions, Factors\n"
+        "class Mine(Factors):\n options: FactorOptions\n table: KnownOnlyToATypeChecker\n"
+        " def root(self): return sqrt(4)"
+    )
+    mine = __import__("annotated").Mine
+    before = revision(mine)
+    assert options_class(mine) is FactorOptions and mine.root(None) == 2
+    assert revision(mine) == before
 
 
 def test_records_of_format_1_open_whole_and_trained_ones_are_finished(tmp_path):

@@ -1,15 +1,11 @@
 name: Set up
 description: Python, and a pip that takes the CPU build of torch, which is far smaller.
-inputs:
-  python:
-    description: The Python version.
-    default: "3.11"
 runs:
   using: composite
   steps:
     - uses: actions/setup-python@v6
       with:
-        python-version: ${{ inputs.python }}
+        python-version-file: .python-version
         cache: pip
         cache-dependency-path: |
           pyproject.toml

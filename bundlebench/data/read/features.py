@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+lazy import torch
 
 from bundlebench.errors import DataError
 from bundlebench.interfaces import Array
@@ -11,8 +12,6 @@ from bundlebench.interfaces import Array
 def _array(path: Path) -> Array:
     if path.suffix.lower() == ".npy":
         return np.asarray(np.load(path, allow_pickle=False))
-    import torch
-
     return np.asarray(torch.load(path, map_location="cpu", weights_only=True).detach().float().numpy())
 
 

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TypeAlias
 
 import pandas as pd
 
@@ -15,7 +14,7 @@ from bundlebench.data.read.tables import Source
 from bundlebench.errors import DataError, UsageError, unknown
 from bundlebench.interfaces import Dataset, Tables
 
-Own: TypeAlias = Path | pd.DataFrame | Mapping[str, Source]
+type Own = Path | pd.DataFrame | Mapping[str, Source]
 """A folder, one table, or tables by name."""
 FORMATS = (".csv", ".tsv", ".txt", ".parquet")
 UNREAD_FORMATS = (".xlsx", ".xls", ".ods", ".numbers", ".json", ".jsonl", ".gz", ".zip")

@@ -28,7 +28,7 @@ class Schema:
     """Headers that stand for a role where no column has its name, the likeliest first."""
     may_be_empty: Sequence[str] = ()
     """Required roles whose empty cells are left to the caller."""
-    exports: Mapping[str, "Schema"] = field(default_factory=dict)
+    exports: Mapping[str, Schema] = field(default_factory=dict)
     """Schemas that take this one's place, by a header that only their files have."""
     advice: str = ""
     """What to say when a required column is absent."""
@@ -37,7 +37,7 @@ class Schema:
     def roles(self) -> list[str]:
         return [*self.required, *self.optional]
 
-    def of(self, header: Sequence[str]) -> "Schema":
+    def of(self, header: Sequence[str]) -> Schema:
         names = set(map(plain, header))
         return next((schema for mark, schema in self.exports.items() if plain(mark) in names), self)
 

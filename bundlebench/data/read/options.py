@@ -4,13 +4,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from bundlebench.data.read.tables import Source
 
-Listing: TypeAlias = Source | Iterable[Any]
+type Listing = Source | Iterable[Any]
 """A table, the file that holds it, or just the ids."""
-ByRole: TypeAlias = Mapping[str, str] | None
+type ByRole = Mapping[str, str] | None
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -18,7 +17,7 @@ from bundlebench.data.read.headers import Columns, Schema, find_body, plain
 from bundlebench.errors import DataError
 from bundlebench.interfaces import Array
 
-Source: TypeAlias = str | PathLike[str] | pd.DataFrame
+type Source = str | PathLike[str] | pd.DataFrame
 IDS = ("user", "bundle", "item", "order", "query", "candidate")
 DAMAGED_IDS = {
     "\n": "spans lines. Check its quotation marks",

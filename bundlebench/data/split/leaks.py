@@ -32,7 +32,7 @@ class Evidence:
     decoy: float
 
     @classmethod
-    def of(cls, real: Array, decoy: Array) -> "Evidence":
+    def of(cls, real: Array, decoy: Array) -> Evidence:
         return cls(len(real), float(real.sum() / max(len(real), 1)), float(decoy.sum() / max(len(decoy), 1)))
 
     def exceeds(self, margin: float) -> bool:
@@ -147,7 +147,7 @@ class Logging:
     """How much more of a bundle its user has than of a decoy."""
 
     @classmethod
-    def of(cls, whole: View, pairs: Matrix, explained: Matrix | None = None) -> "Logging":
+    def of(cls, whole: View, pairs: Matrix, explained: Matrix | None = None) -> Logging:
         if not whole.user_item.nnz:
             return cls(False, 0, 0)
         hold, have = buyers_hold(whole, pairs, explained), buyers_have(whole, pairs, explained)
@@ -212,7 +212,7 @@ class Restatement:
         return self.by_buyers or self.least is not None
 
     @classmethod
-    def find(cls, whole: View) -> "Restatement":
+    def find(cls, whole: View) -> Restatement:
         buyers = Logging.of(whole, whole.user_bundle)
         by_buyers, rest = buyers.found, whole.user_item
         if by_buyers:

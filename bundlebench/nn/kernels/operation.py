@@ -9,4 +9,4 @@ class Operation(torch.autograd.Function):
 
     @classmethod
     def of(cls, *inputs: Any) -> Tensor:
-        return cls.apply(*inputs)  # type: ignore[no-any-return, no-untyped-call]
+        return cls.apply(*inputs)  # type: ignore[no-any-return]

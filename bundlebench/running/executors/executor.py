@@ -10,6 +10,7 @@ from bundlebench.running.executors.local import in_workers
 from bundlebench.running.executors.packing import DataByKey, Ended
 from bundlebench.running.job import Job
 from bundlebench.running.request import Request
+lazy from bundlebench.running.executors.dask import on_cluster
 
 
 def execute(request: Request, data: DataByKey, jobs: Sequence[Job], environment: FitEnvironment) -> Ended:
@@ -17,8 +18,6 @@ def execute(request: Request, data: DataByKey, jobs: Sequence[Job], environment:
     if jobs and request.scheduler:
         if not find_spec("distributed"):
             raise UsageError("--scheduler needs Dask: pip install 'bundlebench[cluster]'.")
-        from bundlebench.running.executors.dask import on_cluster
-
         yield from on_cluster(data, jobs, away, request.scheduler)
     elif jobs and request.workers:
         yield from in_workers(data, jobs, away, request.workers)

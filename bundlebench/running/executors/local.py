@@ -12,6 +12,7 @@ from typing import Any
 
 import psutil
 import torch
+lazy from loky import ProcessPoolExecutor
 
 from bundlebench.fitting.machine import FitEnvironment
 from bundlebench.running.executors.packing import DataByKey, Ended, Outcomes, Packer, as_they_end, work
@@ -39,8 +40,6 @@ def in_workers(
     data_by_key: DataByKey, jobs: Sequence[Job], environment: FitEnvironment, workers: int
 ) -> Ended:
     # Unlike the standard library's pool, loky's does not run the user's script again in each worker.
-    from loky import ProcessPoolExecutor
-
     packer, threads = (
         Packer(jobs, data_by_key),
         environment.threads or max(1, torch.get_num_threads() // workers),

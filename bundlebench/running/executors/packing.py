@@ -7,7 +7,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from typing import Any, TypeAlias
+from typing import Any
 
 import cloudpickle
 
@@ -19,9 +19,9 @@ from bundlebench.fitting.revisions import installed_revision, is_library
 from bundlebench.running.job import Job
 from bundlebench.running.scenario_data import ScenarioData
 
-DataByKey: TypeAlias = Mapping[str, ScenarioData]
-Outcomes: TypeAlias = list[Any]
-Ended: TypeAlias = Generator[tuple[Job, Outcomes], None, None]
+type DataByKey = Mapping[str, ScenarioData]
+type Outcomes = list[Any]
+type Ended = Generator[tuple[Job, Outcomes]]
 """Each job with its outcomes, as it ends. Closing it stops the work."""
 
 _ONE_AT_A_TIME = threading.Lock()

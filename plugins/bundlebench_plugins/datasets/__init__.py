@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from bundlebench.interfaces import Dataset, hookimpl
+lazy from bundlebench_plugins.datasets import baskets, bundlerec, clhe, demo, pairs
 
 
 def _as_published(dataset: type[Dataset]) -> type[Dataset]:
@@ -14,8 +15,6 @@ def _as_published(dataset: type[Dataset]) -> type[Dataset]:
 
 @hookimpl
 def bundlebench_datasets() -> list[type[Dataset]]:
-    from bundlebench_plugins.datasets import baskets, bundlerec, clhe, demo, pairs
-
     published: list[type[Dataset]] = [
         *(pairs.Youshu, pairs.YoushuCold, pairs.NetEase, pairs.IFashion, pairs.Steam),
         *(pairs.MealRecH, pairs.MealRecL, bundlerec.Food, bundlerec.Clothing, bundlerec.Electronic),

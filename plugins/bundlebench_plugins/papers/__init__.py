@@ -2,7 +2,7 @@
 
 import tomllib
 from importlib import resources
-from typing import Any, TypeVar
+from typing import Any
 
 from bundlebench.interfaces import Backbone, Plugin, Published
 
@@ -11,7 +11,6 @@ PAPERS, PRESETS = (
     for file in ("papers.toml", "presets.toml")
 )
 RDIFFBR, DIET = PAPERS["rdiffbr"]["paper"], PAPERS["diet"]["paper"]
-P = TypeVar("P", bound=Plugin)
 
 
 def _figure(source: str, **fields: Any) -> Published:
@@ -20,7 +19,7 @@ def _figure(source: str, **fields: Any) -> Published:
     return Published(source=PAPERS[name.lower()]["paper"] + comma + rest, **fields)
 
 
-def cited(plugin: type[P]) -> type[P]:
+def cited[P: Plugin](plugin: type[P]) -> type[P]:
     """Give the plugin its `paper`, its `published` figures, and its `presets` for the public datasets."""
     entry = PAPERS[plugin.name]
     plugin.paper = entry["paper"]

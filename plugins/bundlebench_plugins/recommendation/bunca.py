@@ -50,7 +50,7 @@ class WithPeers(Bipartite):
     """A graph that has edges within its sides too, so each side hears from all the nodes."""
 
     @classmethod
-    def of(cls, square: Sparse, left: int) -> "WithPeers":
+    def of(cls, square: Sparse, left: int) -> WithPeers:
         scaled = square.symmetric().matrix
         return cls(Sparse(scaled[:left]), Sparse(scaled[left:]))
 

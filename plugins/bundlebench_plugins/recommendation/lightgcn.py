@@ -1,18 +1,11 @@
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
-from bundlebench import interfaces
-from bundlebench.interfaces import Pairs, Range, Scorer, View
+from bundlebench.interfaces import Pairs, Range, Scorer, View, missing_dgl
 from bundlebench.nn import Sides, TrainingOptions, bpr, dot_scorer, pair_scores, table, take_sides
 from bundlebench_plugins.papers import cited
 from bundlebench_plugins.recommendation.parts.base import DEMO, SPACE, PairBackbone
-
-if TYPE_CHECKING:  # every command loads this module, and DGL is slow to import
-    from bundlebench.interfaces import dgl
+lazy from bundlebench.interfaces import dgl
 
 
 class LightGCNOptions(TrainingOptions):
@@ -27,11 +20,10 @@ class LightGCNOptions(TrainingOptions):
 
 def convolve(graph: dgl.DGLGraph, vectors: Tensor) -> Tensor:
     """Each target's sum of its sources' vectors, each over the square roots of both degrees."""
-    function = interfaces.dgl.function
     # Scaling the nodes spares a weight on each edge, which makes DGL's kernel ten times slower.
     with graph.local_scope():
         graph.srcdata["h"] = vectors * graph.out_degrees().clamp(min=1).rsqrt()[:, None]
-        graph.update_all(function.copy_u("h", "m"), function.sum("m", "h"))
+        graph.update_all(dgl.function.copy_u("h", "m"), dgl.function.sum("m", "h"))
         summed: Tensor = graph.dstdata["h"] * graph.in_degrees().clamp(min=1).rsqrt()[:, None]
     return summed
 
@@ -57,6 +49,10 @@ class LightGCN(PairBackbone):
         super().__init__(options, view)
         self.users, self.bundles = table(view.users, options.width), table(view.bundles, options.width)
         self.graphs = both_ways(view)
+
+    @classmethod
+    def skip(cls, options: LightGCNOptions, view: View) -> str | None:
+        return missing_dgl()
 
     def encode(self, to_users: dgl.DGLGraph, to_bundles: dgl.DGLGraph) -> Sides:
         """The mean of layers 0 to L."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from scipy.sparse import csr_array, eye_array
@@ -11,7 +11,7 @@ from scipy.sparse import csr_array, eye_array
 from bundlebench.interfaces import Array, Matrix, Queries, View, binary_matrix, row_counts
 from bundlebench_plugins.shared.similarity import words
 
-Reason: TypeAlias = tuple[str, str | None, int]
+type Reason = tuple[str, str | None, int]
 """A sentence, and the role and id of the item or bundle whose name goes at its `{}`."""
 
 
@@ -117,7 +117,7 @@ class StrongestEvidence:
         self.sales, self.shares = view.examples.sum(0), shares
 
     @classmethod
-    def among(cls, view: View, *signals: str) -> "StrongestEvidence":
+    def among(cls, view: View, *signals: str) -> StrongestEvidence:
         """For a method that rests on these signals, the first the most."""
         return cls(view, lambda *_: {name: -place for place, name in enumerate(signals)})
 

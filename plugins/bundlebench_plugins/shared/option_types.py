@@ -3,15 +3,14 @@
 import hashlib
 import re
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 from pydantic import BeforeValidator, Field, FilePath, PlainSerializer
 
 Share = Annotated[float, Field(ge=0, le=1)]
 DropRate = Annotated[float, Field(ge=0, lt=1)]
 
-_Value = TypeVar("_Value")
-Some = Annotated[tuple[_Value, ...], Field(min_length=1)]
+type Some[T] = Annotated[tuple[T, ...], Field(min_length=1)]
 
 File = Annotated[
     FilePath,

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from scipy.sparse import csr_array
 from torch import Tensor
+lazy from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
 
 from bundlebench.interfaces import Array, Matrix, column_counts, row_counts
 from bundlebench.nn import Sparse, inverse_power
@@ -52,8 +53,6 @@ def tfidf(texts: Sequence[str], letters: int = 0) -> Matrix:
 
 @lru_cache(maxsize=2)  # every fit and every scorer of a dataset asks again
 def _tfidf(texts: tuple[str, ...], letters: int) -> Matrix:
-    from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
-
     tokens = CountVectorizer(tokenizer=str.split if letters else words, token_pattern=None, dtype=np.float32)
     counts = tokens.fit_transform(texts)
     if letters:  # words repeat, so each is cut up only once

@@ -19,7 +19,7 @@ class Operator(Sparse):
     """For one query, SciPy multiplies in half the time."""
 
     @cached_property
-    def T(self) -> "Operator":
+    def T(self) -> Operator:
         return Operator(self.matrix.T.tocsr())
 
     def __matmul__(self, x: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, islice
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -21,7 +21,7 @@ LEAST_LISTS, LISTS_PER_STEP = 100, 64
 QUERIES_PER_EPOCH = 400
 """Little data is soon learnt by heart, so each further epoch needs so many distinct queries."""
 
-Named: TypeAlias = Sequence[tuple[str, Tensor]]
+type Named = Sequence[tuple[str, Tensor]]
 
 
 class Signals(NamedTuple):
@@ -32,12 +32,12 @@ class Signals(NamedTuple):
     features: Named
     """Only the network sees these."""
 
-    def map(self, change: Callable[[Named], Named]) -> "Signals":
+    def map(self, change: Callable[[Named], Named]) -> Signals:
         return Signals(change(self.votes), change(self.features))
 
 
-SignalSource: TypeAlias = Callable[[Queries], Signals]
-Fold: TypeAlias = tuple[SignalSource, Holdout]
+type SignalSource = Callable[[Queries], Signals]
+type Fold = tuple[SignalSource, Holdout]
 """Training queries, with signals that do not know their answers."""
 
 

@@ -1,7 +1,7 @@
 """What the built-in studies share: each paper's set-up, and the cells and curves of their pages."""
 
 from collections.abc import Iterable, Sequence
-from typing import ClassVar, TypeAlias
+from typing import ClassVar
 
 import pandas as pd
 
@@ -12,7 +12,7 @@ from bundlebench_plugins.papers import DIET, RDIFFBR
 AT_20 = {"recall@20": "R@20", "ndcg@20": "N@20"}
 METRICS = AT_20 | {"recall@40": "R@40", "ndcg@40": "N@40"}
 ABSENT = "–"
-Pair: TypeAlias = tuple[Method, Method]
+type Pair = tuple[Method, Method]
 
 
 class RDiffBRStudy(Study):

@@ -72,7 +72,9 @@ class Scores(DieTStudy):
                     }
                 )
                 shares = np.histogram(its.logarithm, edges)[0] / len(its)
-                series.append(Series(group, style, list(map(Point, (edges[1:] + edges[:-1]) / 2, shares))))
+                series.append(
+                    Series(group, style, list(map(Point, (edges[1:] + edges[:-1]) / 2, shares, strict=True)))
+                )
             panel = Panel(backbone, "log₁₀ of the target's probability", "Share of the targets", series)
             yield Section(
                 backbone,
@@ -143,7 +145,10 @@ class DieTCase(DieTStudy):
         limits = np.quantile(users["all items"], tenths, method="inverted_cdf")
         series = [
             Series(
-                name, style, list(map(Point, tenths, (counts[:, None] <= limits).mean(0))), name not in found
+                name,
+                style,
+                list(map(Point, tenths, (counts[:, None] <= limits).mean(0), strict=True)),
+                name not in found,
             )
             for style, (name, counts) in enumerate(users.items())
         ]

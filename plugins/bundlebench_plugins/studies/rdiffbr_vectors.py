@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+lazy from sklearn.metrics.pairwise import cosine_similarity
 
 from bundlebench import UsageError
 from bundlebench.interfaces import Array, Options, View, binary_matrix, row_counts
@@ -118,8 +119,6 @@ class RDiffBRCase(VectorStudy):
         return list(lab.data.bundles).index(self.options.bundle)
 
     def sections(self, lab: Lab) -> Iterator[Section]:
-        from sklearn.metrics.pairwise import cosine_similarity
-
         sample, shown = filled_bundles(lab.view)[:SAMPLE], self.shown(lab)
         bundles = np.append(sample, shown)
         # 0 is an outsider, 1 a member that training never showed, and 2 one that it did.

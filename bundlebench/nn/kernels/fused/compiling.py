@@ -49,7 +49,7 @@ def kernel(function: Callable[..., None]) -> Callable[..., None]:
             torch.set_num_threads(threads)
         try:
             compiled(threads, *map(_as_argument, arguments))
-        except (OSError, EOFError, UnpicklingError):  # a full or damaged cache, met before the kernel ran
+        except OSError, EOFError, UnpicklingError:  # a full or damaged cache, met before the kernel ran
             shutil.rmtree(folder, ignore_errors=True)
             compiled = compiler()
             compiled(threads, *map(_as_argument, arguments))

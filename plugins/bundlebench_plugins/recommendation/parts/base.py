@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import torch
 from pydantic import PositiveInt
@@ -24,7 +24,6 @@ from bundlebench.nn import (
     table,
 )
 
-Graphs = TypeVar("Graphs")
 Vectors = Sequence[Tensor]
 """One matrix for each view of the model."""
 
@@ -72,7 +71,7 @@ class PairBackbone(NeuralBackbone):
         }
 
 
-class GraphBackbone(PairBackbone, Generic[Graphs]):
+class GraphBackbone[Graphs](PairBackbone):
     def __init__(self, options: Any, view: View, uniform: bool = False) -> None:
         super().__init__(options, view)
         self.users = table(view.users, options.width, uniform)

@@ -9,7 +9,7 @@ from pydantic import NonNegativeFloat, PositiveInt
 
 from bundlebench.interfaces import View
 from bundlebench.nn import Bipartite, Rows, Sides, Step, TrainingOptions
-from bundlebench_plugins.recommendation.parts.base import GraphBackbone, Graphs, relations
+from bundlebench_plugins.recommendation.parts.base import GraphBackbone, relations
 from bundlebench_plugins.shared.option_types import DropRate
 
 
@@ -21,7 +21,7 @@ class EdgeDropoutOptions(TrainingOptions):
     drop_bundle_item: DropRate = 0.2
 
 
-class DropsEdges(GraphBackbone[Graphs]):
+class DropsEdges[Graphs](GraphBackbone[Graphs]):
     options: EdgeDropoutOptions
     drops_last_batch = True
     redraws_every_step: ClassVar[bool] = False

@@ -31,7 +31,7 @@ class ItemGraph:
     """Between places in `items`."""
 
     @classmethod
-    def of(cls, item_holders: Matrix, least: int, device: torch.device) -> "ItemGraph":
+    def of(cls, item_holders: Matrix, least: int, device: torch.device) -> ItemGraph:
         """Joins two items that have so many users, or bundles, in common."""
         above_diagonal = triu(sharing(item_holders, least), 1, format="csr")
         joined = above_diagonal + above_diagonal.T

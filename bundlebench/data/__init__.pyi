@@ -1,9 +1,0 @@
-from .download import PublicDataset as PublicDataset
-from .embedding import TextEncoder as TextEncoder
-from .embedding import embed_texts as embed_texts
-from .loading import at_hand as at_hand
-from .loading import load as load
-from .loading import load_for_training as load_for_training
-from .read.layouts import read_clhe_layout as read_clhe_layout
-from .read.layouts import read_pair_layout as read_pair_layout
-from .read.tables import read_table as read_table
