@@ -4,6 +4,7 @@ from importlib import import_module
 from pathlib import Path
 
 import pytest
+import torch
 
 
 @pytest.fixture(autouse=True)
@@ -11,6 +12,12 @@ def private_folders(tmp_path, monkeypatch):
     """No test reads the user's cache or datasets, or writes to them."""
     monkeypatch.setenv("BUNDLEBENCH_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("BUNDLEBENCH_DATA", str(tmp_path / "data"))
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    """No test's draws depend on those that ran before it."""
+    torch.manual_seed(0)
 
 
 @pytest.fixture
@@ -36,8 +43,6 @@ def real_data():
 
 @pytest.fixture(params=["cpu", "cuda"])
 def device(request):
-    import torch
-
     if request.param == "cuda" and not torch.cuda.is_available():
         pytest.skip("there is no GPU")
     return torch.device(request.param)

@@ -296,7 +296,7 @@ def test_the_sampled_softmax_estimates_the_whole_one():
         return net.loss(BATCH).item()
 
     assert sampled(1000) == pytest.approx(whole)
-    assert np.mean([sampled(20) for _ in range(30)]) == pytest.approx(whole, abs=0.03)
+    assert np.mean([sampled(20) for _ in range(600)]) == pytest.approx(whole, abs=0.03)
 
 
 @pytest.mark.parametrize("enhancer", ["diet", "iid", "pid"])
