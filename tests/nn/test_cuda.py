@@ -42,7 +42,6 @@ def test_other_options(name, options):
 
 @pytest.mark.parametrize("copies", [100, 100_000])
 def test_rows_that_are_taken_often(copies):
-    torch.manual_seed(0)
     table, ids = torch.randn(50, 8, dtype=torch.float64), (torch.rand(copies) ** 4 * 40).long()
 
     def gradient(device):

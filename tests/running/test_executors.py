@@ -10,6 +10,7 @@ from bundlebench.fitting.machine import FitEnvironment
 from bundlebench.records.store import read_records
 from bundlebench.running.executors import packing as workers
 from bundlebench.running.executors.local import share
+from bundlebench.running.executors.packing import Packer
 from bundlebench.running.job import SharedFit
 from bundlebench.running.plan import make_plan
 from bundlebench.running.request import Request
@@ -143,3 +144,11 @@ def test_workers_take_the_gpus_in_turn():
 def test_a_wrong_choice_of_compute_is_refused(tmp_path, executor):
     with pytest.raises(UsageError, match=next(iter(executor))):
         bundlebench.run(backbone="popularity", out=tmp_path, **executor)
+
+
+def test_a_lazy_import_that_is_still_unused_travels_with_its_code():
+    scope = {"__name__": "__main__"}
+    exec(
+        "lazy import math\nlazy from statistics import fmean\ndef f(): return math.sqrt(fmean([3, 5]))", scope
+    )
+    assert pickle.loads(Packer([], {}).pack(scope["f"]))() == 2

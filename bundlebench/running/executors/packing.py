@@ -7,6 +7,8 @@ import threading
 from collections import deque
 from collections.abc import Callable, Generator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from io import BytesIO
+from types import LazyImportType
 from typing import Any
 
 import cloudpickle
@@ -26,6 +28,17 @@ type Ended = Generator[tuple[Job, Outcomes]]
 
 _ONE_AT_A_TIME = threading.Lock()
 """Fits in one process would draw from the same random generator."""
+
+
+def _itself[T](value: T) -> T:
+    return value
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, LazyImportType):  # a `lazy import` that the user's code has not used yet
+            return _itself, (value.resolve(),)
+        return super().reducer_override(value)
 
 
 class Packer:
@@ -48,7 +61,8 @@ class Packer:
         for module in self._own:
             cloudpickle.register_pickle_by_value(module)
         try:
-            return cloudpickle.dumps(value)  # type: ignore[no-any-return]
+            _Pickler(packed := BytesIO()).dump(value)
+            return packed.getvalue()
         except (TypeError, pickle.PicklingError) as error:
             raise UsageError(f"A plugin refers to what cannot be sent to workers: {error}.") from None
         finally:
