@@ -66,7 +66,7 @@ class RDiffBRMain(RDiffBRStudy):
                 "ρ",
                 title,
                 [
-                    curve(runs, m.enhancer or m.backbone, by_condition(runs, m), metric)
+                    curve(runs, m.enhancer or "plain", by_condition(runs, m), metric)
                     for m in [methods[0], *methods[:0:-1]]
                 ],
             )
