@@ -43,6 +43,8 @@ class Difference:
     """The other method's score."""
     exact: bool
     """Whether no seed changes it: both methods are deterministic, or they surely score alike."""
+    undetected: float = 0
+    """If no score differs, the gain that so few queries could still have missed."""
 
     @property
     def is_zero(self) -> bool:
@@ -106,7 +108,8 @@ def difference(sums: ArrayLike, queries: ArrayLike, base: float = 0, exact: bool
     variances = _variance(by_seed), within / buckets
     # If no query of so many differs, fewer than 3 / total of all queries do: the rule of three.
     exact = exact or (seeds > 1 and not filled.any() and 3 / total < NEGLIGIBLE * base)
-    return Difference(fmean(by_seed), seeds, *variances, tuple(by_bucket.tolist()), base, exact)
+    undetected = 0 if exact or filled.any() else 3 / total
+    return Difference(fmean(by_seed), seeds, *variances, tuple(by_bucket.tolist()), base, exact, undetected)
 
 
 def _seed_variances(differences: Sequence[Difference]) -> tuple[list[float], int]:
@@ -128,7 +131,8 @@ def _gain(each: Difference, v_seeds: float, seed_freedom: int, judged: bool) -> 
         return Gain(mean, None, each.seeds, base=each.base)
     v_queries = _variance(each.by_bucket) / buckets
     if (variance := v_seeds + v_queries) < 1e-24:
-        return Gain(mean, 0.0, each.seeds, float(abs(mean) < 1e-12), None, each.base, float(room <= 0))
+        p, p_negligible = float(abs(mean) < 1e-12), float(room <= each.undetected)
+        return Gain(mean, each.undetected, each.seeds, p, None, each.base, p_negligible)
     freedom = variance**2 / (v_seeds**2 / max(seed_freedom, 1) + v_queries**2 / (buckets - 1))
     p, p_negligible = (float(stdtr(freedom, -distance / sqrt(variance))) for distance in (abs(mean), room))
     return Gain(mean, _margin(variance, freedom), each.seeds, 2 * p, None, each.base, p_negligible)
@@ -152,6 +156,7 @@ def pooled_gain(differences: Sequence[Difference]) -> Gain:
         mean=fmean(each.mean for each in differences),
         base=fmean(each.base for each in differences),
         seeds=min(each.seeds for each in differences),
+        undetected=fmean(each.undetected for each in differences),
         by_bucket=tuple(map(fmean, zip(*(each.by_bucket for each in differences), strict=True))),
     )
     seeds = [each.seeds for each in differences if not each.exact]

@@ -150,3 +150,10 @@ def test_a_method_that_changes_no_score_of_many_is_negligible_and_lends_no_certa
 def test_two_methods_that_never_score_are_said_to():
     (gain,) = with_verdicts(paired_gains([difference(np.zeros((3, 32)), np.full(32, 20), base=0)]))
     assert gain.in_words == "unclear, as both score 0"
+
+
+@pytest.mark.parametrize(("base", "margin", "verdict"), [(0.002, 3 / 640, "unclear"), (0.3, 0, "negligible")])
+def test_equal_scores_are_negligible_only_if_the_queries_could_have_shown_a_gain(base, margin, verdict):
+    equal = difference(np.zeros((3, 32)), [20] * 32, base)
+    for gain in (*paired_gains([equal]), pooled_gain([equal]), pooled_gain([equal, equal])):
+        assert (gain.margin, with_verdicts([gain])[0].verdict) == (pytest.approx(margin), verdict)
