@@ -51,7 +51,8 @@ def test_the_board_says_what_wins_and_where_an_enhancer_helps(drawn):
     assert re.search(
         r"\| 1 \| \[strong\]\S+ \| \*\*0.3010 ± 0.0025\*\* \|  \| 0.1505 ± 0.0012 \| 3 \| 10 s \| 400", text
     )
-    assert "+0.0000 ± 0.0000 negligible<br><sub>helps at rho=-4</sub>" in text
+    # No score differs at rho=0, but 64 queries could miss a gain of 3 / 64.
+    assert "+0.0000 ± 0.0469 unclear, at most +16%<br><sub>helps at rho=-4</sub>" in text
     assert "Empty at rho=5: no target is rare enough." in text
     assert "+0.2000 over weak: **clear**" in (drawn / "README.md").read_text("utf-8")
 
