@@ -107,8 +107,9 @@ def difference(sums: ArrayLike, queries: ArrayLike, base: float = 0, exact: bool
     within = fsum(((centred - by_bucket) ** 2).flat) / max((seeds - 1) * (buckets - 1), 1)
     variances = _variance(by_seed), within / buckets
     # If no query of so many differs, fewer than 3 / total of all queries do: the rule of three.
-    exact = exact or (seeds > 1 and not filled.any() and 3 / total < NEGLIGIBLE * base)
-    undetected = 0 if exact or filled.any() else 3 / total
+    missed = 0 if filled.any() else 3 / total
+    exact = exact or (seeds > 1 and 0 < missed < NEGLIGIBLE * base)
+    undetected = 0 if exact else missed
     return Difference(fmean(by_seed), seeds, *variances, tuple(by_bucket.tolist()), base, exact, undetected)
 
 

@@ -10,7 +10,6 @@ from bundlebench.fitting.machine import FitEnvironment
 from bundlebench.records.store import read_records
 from bundlebench.running.executors import packing as workers
 from bundlebench.running.executors.local import share
-from bundlebench.running.executors.packing import Packer
 from bundlebench.running.job import SharedFit
 from bundlebench.running.plan import make_plan
 from bundlebench.running.request import Request
@@ -151,4 +150,4 @@ def test_a_lazy_import_that_is_still_unused_travels_with_its_code():
     exec(
         "lazy import math\nlazy from statistics import fmean\ndef f(): return math.sqrt(fmean([3, 5]))", scope
     )
-    assert pickle.loads(Packer([], {}).pack(scope["f"]))() == 2
+    assert pickle.loads(workers.Packer([], {}).pack(scope["f"]))() == 2
