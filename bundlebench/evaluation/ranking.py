@@ -79,7 +79,7 @@ def _checked(scores: Tensor, shape: tuple[int, int]) -> Tensor:
         raise BundleBenchError(f"Scores have the shape {tuple(scores.shape)}, not {shape}.")
     if not scores.is_floating_point():
         return scores.double()
-    if not (scores.amin().isfinite() and scores.amax().isfinite()):
+    if not (scores.sum().isfinite() or scores.isfinite().all()):  # a sum is quick, but may overflow
         raise NotFiniteError("A score is NaN or infinite.")
     return scores
 

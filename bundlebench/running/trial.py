@@ -49,31 +49,42 @@ def now() -> str:
 
 @dataclass
 class QueryScores:
-    """Per-query values by condition, gathered over folds."""
+    """Per-query values by condition, gathered over folds. Frames would take longer than a small test pass."""
 
-    parts: dict[str, list[pd.DataFrame]] = field(default_factory=lambda: defaultdict(list))
+    ids: dict[str, list[Array]] = field(default_factory=lambda: defaultdict(list))
+    values: dict[str, dict[str, list[Array]]] = field(default_factory=dict)
     if_empty: dict[str, str] = field(default_factory=dict)
     seconds: float = 0
 
     def add(self, condition: Condition, values: dict[str, Array]) -> None:
-        self.parts[condition.name].append(pd.DataFrame(values, condition.holdout.answerable.queries.ids))
+        self.ids[condition.name].append(ids := condition.holdout.answerable.queries.ids)
+        by_metric = self.values.setdefault(condition.name, {})
+        for metric, each in values.items():
+            by_metric.setdefault(metric, []).append(np.broadcast_to(each, len(ids)))
         self.if_empty[condition.name] = condition.if_empty
+
+    def of(self, condition: str) -> dict[str, Array]:
+        """Each metric's values, with NaN for a query that it leaves out."""
+        return {metric: np.concatenate(folds) for metric, folds in self.values[condition].items()}
 
     def frame(self) -> pd.DataFrame:
         """A column for each metric, by condition and the query's internal id."""
-        return pd.concat(
-            {n: pd.concat(folds) for n, folds in self.parts.items()}, names=["condition", "query"]
-        )
+        frames = {name: pd.DataFrame(self.of(name), np.concatenate(ids)) for name, ids in self.ids.items()}
+        return pd.concat(frames, names=["condition", "query"])
 
     def result(self, condition: str, compared: Sequence[str]) -> Result:
-        values = pd.concat(self.parts[condition])
-        buckets, counts = _buckets(values.index.to_numpy()), values.count()[lambda counts: counts > 0]
-        sums = {m: np.bincount(buckets, values[m].fillna(0), BUCKETS) for m in compared if m in counts}
+        values, buckets = self.of(condition), _buckets(np.concatenate(self.ids[condition]))
+        counted = {m: kept for m, each in values.items() if (kept := ~np.isnan(each)).any()}
+        sums = {
+            m: np.bincount(buckets[counted[m]], values[m][counted[m]], BUCKETS)
+            for m in compared
+            if m in counted
+        }
         return Result(
             condition=condition,
             queries=len(buckets),
-            metrics=(values.sum()[counts.index] / counts).round(6).to_dict(),
-            partial=counts[counts < len(buckets)].to_dict(),
+            metrics={m: values[m][kept].mean().round(6).item() for m, kept in counted.items()},
+            partial={m: int(kept.sum()) for m, kept in counted.items() if not kept.all()},
             empty=None if len(buckets) else self.if_empty[condition],
             bucket_queries=np.bincount(buckets, minlength=BUCKETS).tolist(),
             bucket_sums={name: each.round(5).tolist() for name, each in sums.items()},
@@ -111,7 +122,7 @@ def make_record(
         budgets=trial.budgets,
         validation={m: round(fmean(fold.validation[m] for fold in folds), 6) for m in folds[0].validation},
         metrics=trial.revisions,
-        results=[scores.result(condition, compared) for condition in scores.parts],
+        results=[scores.result(condition, compared) for condition in scores.ids],
         costs=Costs(
             epochs=round(fmean(fold.epochs for fold in folds)),
             epoch_seconds=round(fmean(epoch_seconds), 5) if epoch_seconds else None,

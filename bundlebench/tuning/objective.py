@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any, Self
 
+import numpy as np
+
 from bundlebench.errors import UsageError, unknown
 from bundlebench.fitting.cache import CachedFit
 from bundlebench.fitting.machine import FitEnvironment
@@ -108,7 +110,7 @@ class Objective:
         model, scores = train_model(method, self.fold.view, self.fold.valid, watched)[0], QueryScores()
         with environment.entered():
             evaluate(model, self.conditions, [SelectedMetric.named(self.metric)()], scores)
-        return fmean(values[self.metric].mean() for (values,) in scores.parts.values())
+        return fmean(np.nanmean(scores.of(condition)[self.metric]) for condition in scores.ids)
 
     def forget(self, methods: Iterable[ConfiguredMethod], kept: Iterable[ConfiguredMethod]) -> None:
         """Take these fits out of the cache, unless a kept method shares them."""

@@ -217,6 +217,30 @@ def test_construction_signals_follow_their_dense_formulas():
     assert_follow(features, {"regression": [regression]}, 1e-7)
 
 
+def test_votes_for_the_sold_part_of_a_large_catalogue_score_as_votes_for_all_of_it(monkeypatch):
+    split, spread = toy_split("construction"), sparse(np.eye(960)[3::10])
+    x, y, z = split.train.relations.values()
+    view = View("construction", x, y @ spread, z @ spread, orders=True)
+    # Each query also has an item that was never sold.
+    unsold = sparse(np.eye(960)[::10][: len(split.test)])
+    queries = Queries(split.test.queries.ids, split.test.queries.known @ spread + unsold)
+    narrow = signals_of(construction, view, queries)
+    assert all(vote.values.shape[1] < 100 for name, vote in narrow.votes if name in ("pairs", "feedback"))
+    monkeypatch.setattr(construction, "FEW_HELD", 0)
+    whole = signals_of(construction, view, queries)
+    stack = Stack(len(whole.votes), sum(map(len, whole)), 8, shortlist=960)
+    stack.output.data.normal_()
+    assert_allclose(*(stack(each, queries.known).detach() for each in (narrow, whole)), rtol=1e-4)
+
+
+def test_the_regression_is_among_the_most_popular_items_and_zero_for_the_rest(monkeypatch):
+    monkeypatch.setattr(construction, "MOST_REGRESSED", 2)
+    # Items 1 and 3 are in three bundles each, and share two: each weighs 2 / (3 + 200) for the other.
+    bundles = sparse([[0, 1, 0, 1], [1, 1, 0, 1], [0, 1, 1, 0], [0, 0, 0, 1]])
+    fitted, _ = construction.Regression(bundles, sparse(np.zeros((0, 4))))(sparse([[0.5, 0.5, 0, 0]]))
+    assert_allclose(fitted.at(torch.arange(4)[None]), [[0, 0, 0, 1 / 203]], rtol=1e-5)
+
+
 def test_runs_of_letters_are_counted_as_in_the_whole_text():
     texts = ["Red red MUG", "a mug, reddish", "", "tea\tpot pot"]
     whole = TfidfVectorizer(analyzer="char_wb", ngram_range=(4, 4), sublinear_tf=True).fit_transform(texts)

@@ -4,10 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
 from itertools import permutations
 
+import numpy as np
 import pandas as pd
 
 from bundlebench.data.read.tables import TOTAL, Table, counted, examples
 from bundlebench.errors import DataError
+from bundlebench.interfaces import Array
 
 POINT_ZERO = r"^(\d+)[.,]00?$"
 PLACEHOLDER = rf"{TOTAL}|none|null|nan|n/?a|#n/a|unknown|guest|anonymous|[-.?]+"
@@ -22,6 +24,11 @@ def loose(ids: pd.Index) -> pd.Index:
     grouped = ids.str.fullmatch("[0-9]{1,3}(?:[., '\xa0\u202f][0-9]{3})+")
     ids = ids.where(~grouped, ids.str.replace(r"\D", "", regex=True)) if grouped.any() else ids
     return ids.str.replace(r"^0+(\d)", r"\1", regex=True)
+
+
+def loosely_among(ids: pd.Index, others: pd.Index) -> Array:
+    # `isin` would go through the others one by one, in Python.
+    return np.asarray(loose(others).unique().get_indexer(loose(ids)) >= 0)
 
 
 def _roundings(number: str) -> set[str]:
@@ -55,7 +62,7 @@ def _merge_floats(tables: Sequence[Table], role: str, everyone: pd.Index) -> boo
 
 def _check_pair(table: Table, other: Table, role: str, absent: pd.Index, unmatched: pd.Index) -> None:
     """`absent` are the ids that only `table` has, and `unmatched` those that only `other` has."""
-    if len(respelt := absent[loose(absent).isin(loose(unmatched))]):
+    if len(respelt := absent[loosely_among(absent, unmatched)]):
         cause = f"the {role} {{}} is written with other zeros or marks in {other.name}. Export ids as text"
         table.refuse(table.frame[role].isin(respelt), role, cause)
     if rounded := _rounded(table.ids(role), unmatched):

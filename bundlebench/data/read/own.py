@@ -11,7 +11,7 @@ import pandas as pd
 
 from bundlebench.data.read.catalogue import one_row_each, with_order_content
 from bundlebench.data.read.features import read_features
-from bundlebench.data.read.links import all_ids, check_links, loose
+from bundlebench.data.read.links import all_ids, check_links, loosely_among
 from bundlebench.data.read.options import ReadOptions
 from bundlebench.data.read.purchases import keep_purchases
 from bundlebench.data.read.schemas import SPLITS, TABLES
@@ -80,10 +80,10 @@ def _exclude(tables: Mapping[str, Table], excluded: Sequence[str]) -> Iterator[s
     ids, listed = all_ids(holders, "item"), pd.Index(excluded, dtype="str")
     # An id that no table has as it is may have been through a spreadsheet.
     absent = listed.difference(ids)
-    meant = listed.union(ids[loose(ids).isin(loose(absent))])
+    meant = listed.union(ids[loosely_among(ids, absent)])
     for table in holders:
         table.skip(table.frame["item"].isin(meant), "that --exclude lists", "item")
-    if len(absent := absent[~loose(absent).isin(loose(ids))]):
+    if len(absent := absent[~loosely_among(absent, ids)]):
         yield f"--exclude lists items that no table has{examples(absent)}."
 
 

@@ -38,6 +38,7 @@ from bundlebench_plugins.stacker.matrices import (
     packed,
     unpacked,
 )
+from bundlebench_plugins.stacker.narrow import Narrow, Subset
 from bundlebench_plugins.stacker.stack import Fold, Named, Signals
 
 MOST_ITEMS_WITH_NEIGHBOURS = 50_000
@@ -46,6 +47,8 @@ COMMON_RUN = 500
 """A run of letters that more items have says little, and would take most of the time."""
 MOST_HOLDERS, MOST_CLOSE_USERS = 2000, 200
 """How many bundles or users one item reaches, and how many users may vote as close ones."""
+FEW_HELD = 0.25
+"""Where bundles or users hold less than this share of the catalogue, their votes leave the rest of it out."""
 PRIOR_HOLDERS = 5
 """Added to an item's holders, so that a pair that was seen once is no certainty."""
 MOST_REGRESSED, FEEDBACK_WEIGHT, RIDGE = 1500, 0.1, 200
@@ -113,23 +116,28 @@ class Holders:
     """Bundles, or users, as sets of items. A query reaches those that hold its items, and they vote."""
 
     def __init__(self, sets: Matrix) -> None:
-        self.of_items = Sparse(sets.T.tocsr())
-        self.of_items.T = Sparse(sets)
-        every = self.of_items.matrix
+        self.of_items = every = sets.T.tocsr()
         # A best seller would reach most of them, and its last few thousand say as much.
         from_the_end = for_entries(every, every.indptr[1:]) - np.arange(every.nnz)
         self.reachable = keep_entries(every, from_the_end <= MOST_HOLDERS)
         self.counts, self.sizes = row_counts(every), row_counts(sets)
         self.rarity = inverse_power(self.counts + 1, 0.5)
         self.unit = inverse_power(sets @ self.rarity, 0.5)
+        items = np.arange(len(self.counts))
+        if np.count_nonzero(self.counts) < FEW_HELD * len(items):
+            items = np.union1d(np.flatnonzero(self.counts), [0])  # or there might be none
+            sets, every = sets[:, items], every[items]
+        self.held, self.of_held = Subset(items, len(self.counts)), Sparse(every)
+        self.of_held.T = Sparse(sets)
 
     def reached(self, known: Matrix, of_items: Array) -> Matrix:
         """The weights are positive, so whichever they are, the same entries are stored."""
         return with_values(known, of_items[known.indices]) @ self.reachable
 
     def votes(self, voters: Matrix, *weightings: Array) -> list[Tensor]:
+        """Queries × the items that are `held`."""
         weights = [each.astype(np.float32, copy=False) for each in weightings]
-        return [votes.T for votes in reweighted_products(self.of_items, voters, weights)]
+        return [votes.T for votes in reweighted_products(self.of_held, voters, weights)]
 
     def cosines(self, known: Matrix) -> Matrix:
         """Of each query with each set. Rare items count for more."""
@@ -160,6 +168,7 @@ class Regression:
     def __init__(self, bundles: Matrix, feedback: Matrix) -> None:
         counts = column_counts(bundles) + FEEDBACK_WEIGHT * column_counts(feedback)
         self.popular = np.sort(by_popularity(counts)[-MOST_REGRESSED:])
+        self.fitted_for = Subset(self.popular, len(counts))
         sets = vstack([bundles[:, self.popular], FEEDBACK_WEIGHT**0.5 * feedback[:, self.popular]], "csr")
         items, ids = InnerProducts(sets.T.tocsr().astype(np.float32)), np.arange(len(self.popular))
         parts = np.array_split(ids, 1 + len(ids) // 128)
@@ -168,13 +177,10 @@ class Regression:
         inverse = torch.cholesky_inverse(torch.linalg.cholesky(gram)).T
         self.weights = inverse.div_(-inverse.diagonal()).fill_diagonal_(0)
 
-    def __call__(self, mean: Matrix) -> tuple[Tensor, Tensor]:
+    def __call__(self, mean: Matrix) -> tuple[Tensor | Narrow, Tensor | Narrow]:
         """The fitted values, and the squares of the positive ones."""
-        fitted, popular = Sparse(mean[:, self.popular]) @ self.weights, torch.from_numpy(self.popular)
-        wide, squares = torch.zeros(2, *mean.shape).index_copy_(
-            2, popular, torch.stack([fitted, fitted.relu() ** 2])
-        )
-        return wide, squares
+        fitted = Sparse(mean[:, self.popular]) @ self.weights
+        return self.fitted_for.signal(fitted), self.fitted_for.signal(fitted.relu().square_())
 
 
 def _regulars(view: View) -> Matrix:
@@ -189,7 +195,7 @@ class Source:
         self.content = content or Content(view, learnt)
         feedback = _regulars(view)
         self.bundles, self.users = bundles, users = Holders(view.bundle_item), Holders(feedback)
-        self.rarity = floats(bundles.rarity)
+        self.rarity = floats(bundles.rarity)[bundles.held.ids]
         age = np.linspace(1, 0, view.bundles, dtype=np.float32)
         self.recency = [np.exp(-age / memory) for memory in MEMORIES if view.by_time]
         weightings = [np.ones_like(age), *self.recency]
@@ -201,16 +207,14 @@ class Source:
         if learnt["counts"][0]:
             # Of curated bundles, an item in none counts as in one, so that nothing gives it away.
             least = 0.1 if view.orders else 1
-            sold = [(bundles.of_items.matrix @ w, w.sum()) for w in weightings] + [
+            sold = [(bundles.of_items @ w, w.sum()) for w in weightings] + [
                 (users.counts, users.counts.sum())
             ]
             self.sales = [
                 ("sales", floats(np.maximum(sales, least) / max(total, 1))) for sales, total in sold
             ]
             sizes = np.log1p(bundles.sizes)
-            typical = (bundles.of_items.matrix @ sizes + sizes.sum() / max(len(sizes), 1)) / (
-                bundles.counts + 1
-            )
+            typical = (bundles.of_items @ sizes + sizes.sum() / max(len(sizes), 1)) / (bundles.counts + 1)
             self.company = [("sales", floats(np.exp(typical)))]
         else:
             self.unit_bundles = Sparse(unit_rows(view.bundle_item))
@@ -231,15 +235,16 @@ class Source:
         (feedback,) = users.votes(close, self.users_pairs(known))
         close.data *= np.square(close.data)
         close = keep_entries(close, close.data * MOST_CLOSE_USERS > for_entries(close, close.sum(1)))
+        of_bundles, of_users = bundles.held.signal, users.held.signal
         votes = [
-            ("pairs", pairs[0]),
-            *(("recent-pairs", each) for each in pairs[1:]),
-            ("feedback", feedback),
-            ("bundled", bundled),
-            ("bundled", (bundled * self.rarity).square_()),
-            ("close-bundles", closest),
-            *(("recent-pairs", each) for each in lately),
-            ("close-users", users.votes(close, close.data)[0]),
+            ("pairs", of_bundles(pairs[0])),
+            *(("recent-pairs", of_bundles(each)) for each in pairs[1:]),
+            ("feedback", of_users(feedback)),
+            ("bundled", of_bundles(bundled)),
+            ("bundled", of_bundles((bundled * self.rarity).square_())),
+            ("close-bundles", of_bundles(closest)),
+            *(("recent-pairs", of_bundles(each)) for each in lately),
+            ("close-users", of_users(users.votes(close, close.data)[0])),
         ]
 
         # Where few items repeat, a bundle can only speak for items that are like its own.

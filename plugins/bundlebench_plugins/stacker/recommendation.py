@@ -29,6 +29,7 @@ from bundlebench_plugins.stacker.matrices import (
     packed,
     unpacked,
 )
+from bundlebench_plugins.stacker.narrow import Narrow
 from bundlebench_plugins.stacker.stack import Fold, Signals, SignalSource
 
 RANK, HISTORY_RANK, BROAD_RANK = 384, 128, 32
@@ -201,9 +202,12 @@ def cold_bundles(view: View) -> Array:
 def among(signals: Signals, bundles: Array) -> Signals:
     """A copy with only these candidates."""
     ids = torch.from_numpy(bundles)
-    return signals.map(
-        lambda named: [(name, v[..., ids] if v.shape[-1] > 1 else v.clone()) for name, v in named]
-    )
+
+    def limited(signal: Tensor | Narrow) -> Tensor:
+        assert isinstance(signal, Tensor)
+        return signal[..., ids] if signal.shape[-1] > 1 else signal.clone()
+
+    return signals.map(lambda named: [(name, limited(signal)) for name, signal in named])
 
 
 def _without(view: View, held: Array) -> View:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from bundlebench.evaluation import largest
 from bundlebench.interfaces import Holdout, Matrix, Queries, row_counts
 from bundlebench.nn import Sparse
+from bundlebench_plugins.stacker.narrow import Narrow
 
 MIXTURE_FOLDS, MIXTURE_QUERIES = 4, 128
 """The mixture is fitted on so many folds, and so many queries of each."""
@@ -21,7 +22,7 @@ LEAST_LISTS, LISTS_PER_STEP = 100, 64
 QUERIES_PER_EPOCH = 400
 """Little data is soon learnt by heart, so each further epoch needs so many distinct queries."""
 
-type Named = Sequence[tuple[str, Tensor]]
+type Named = Sequence[tuple[str, Tensor | Narrow]]
 
 
 class Signals(NamedTuple):
@@ -55,23 +56,32 @@ class Block:
         rows = np.repeat(np.arange(self.shape[0]), row_counts(known))
         self.known = torch.from_numpy(rows), torch.from_numpy(known.indices.astype(np.int64))
         self.votes, self.features = ([values for _, values in named] for named in signals)
-        for values in self.votes:
-            if values.ndim == 2:
-                values.index_put_(self.known, torch.zeros(()))
-        sums = torch.stack([values.sum(-1).expand(self.shape[0]) for values in self.votes], 1)
+        for vote in self.votes:
+            if isinstance(vote, Narrow):
+                vote.clear(*self.known)
+            elif vote.ndim == 2:
+                vote.index_put_(self.known, torch.zeros(()))
+        stored = (vote.values if isinstance(vote, Narrow) else vote for vote in self.votes)
+        sums = torch.stack([values.sum(-1).expand(self.shape[0]) for values in stored], 1)
         self.means = (sums / self.shape[1]).clamp_min(1e-20)
 
     def mixture(self, weights: Tensor) -> Tensor:
         """The weighted sum of the votes, each over its mean. What is known lies below the floor."""
         total = torch.full(self.shape, FLOOR)
-        for values, weight in zip(self.votes, (weights / self.means).T[..., None], strict=True):
-            total.addcmul_(values, weight)
+        for vote, weight in zip(self.votes, (weights / self.means).T[..., None], strict=True):
+            if isinstance(vote, Narrow):
+                vote.add_to(total, weight)
+            else:
+                total.addcmul_(vote, weight)
         return total.index_put_(self.known, torch.tensor(FLOOR / 4))
 
     def at(self, ids: Tensor) -> tuple[Tensor, Tensor]:
         """For these candidates of each query: every signal as it is, and the votes over their means."""
-        signals = self.votes + self.features
-        found = torch.stack([values.expand(self.shape).gather(1, ids) for values in signals], -1)
+        columns = [
+            signal.at(ids) if isinstance(signal, Narrow) else signal.expand(self.shape).gather(1, ids)
+            for signal in self.votes + self.features
+        ]
+        found = torch.stack(columns, -1)
         return found, found[..., : len(self.votes)] / self.means[:, None]
 
 
