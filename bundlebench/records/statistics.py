@@ -132,11 +132,20 @@ def _gain(each: Difference, v_seeds: float, seed_freedom: int, judged: bool) -> 
         return Gain(mean, None, each.seeds, base=each.base)
     v_queries = _variance(each.by_bucket) / buckets
     if (variance := v_seeds + v_queries) < 1e-24:
-        p, p_negligible = float(abs(mean) < 1e-12), float(room <= each.undetected)
-        return Gain(mean, each.undetected, each.seeds, p, None, each.base, p_negligible)
-    freedom = variance**2 / (v_seeds**2 / max(seed_freedom, 1) + v_queries**2 / (buckets - 1))
-    p, p_negligible = (float(stdtr(freedom, -distance / sqrt(variance))) for distance in (abs(mean), room))
-    return Gain(mean, _margin(variance, freedom), each.seeds, 2 * p, None, each.base, p_negligible)
+        margin, p, p_negligible = 0.0, float(abs(mean) < 1e-12), float(room <= 0)
+    else:
+        freedom = variance**2 / (v_seeds**2 / max(seed_freedom, 1) + v_queries**2 / (buckets - 1))
+        tail, p_negligible = (
+            float(stdtr(freedom, -distance / sqrt(variance))) for distance in (abs(mean), room)
+        )
+        margin, p = _margin(variance, freedom), 2 * tail
+    # A variance that was borrowed from other comparisons says nothing of what these queries could miss.
+    if each.undetected:
+        p, p_negligible = (
+            max(p, float(abs(mean) <= each.undetected)),
+            max(p_negligible, float(room <= each.undetected)),
+        )
+    return Gain(mean, max(margin, each.undetected), each.seeds, p, None, each.base, p_negligible)
 
 
 def paired_gains(differences: Sequence[Difference]) -> list[Gain]:

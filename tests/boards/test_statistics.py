@@ -157,3 +157,11 @@ def test_equal_scores_are_negligible_only_if_the_queries_could_have_shown_a_gain
     equal = difference(np.zeros((3, 32)), [20] * 32, base)
     for gain in (*paired_gains([equal]), pooled_gain([equal]), pooled_gain([equal, equal])):
         assert (gain.margin, with_verdicts([gain])[0].verdict) == (pytest.approx(margin), verdict)
+
+
+def test_equal_scores_borrow_no_certainty_from_a_steady_comparison():
+    equal = difference(np.zeros((3, 32)), [20] * 32, base=0.1)
+    steady = difference(np.random.default_rng(0).normal(0, 1e-3, (3, 32)), [20] * 32, base=0.1)
+    unchanged, beside = with_verdicts(paired_gains([equal, steady]))
+    assert (unchanged.margin, unchanged.verdict) == (pytest.approx(3 / 640), "unclear")
+    assert beside.verdict == "negligible"
