@@ -27,7 +27,9 @@ def by_size(sets: Sets, places: int) -> tuple[Tensor, list[Sets]]:
     groups, start, lengths = [], 0, sizes.tolist()  # the only wait for a GPU
     order, places = order[: len(lengths) - lengths.count(0)], places if sizes.is_cpu else 16 * places
     while start < len(order):
-        longest = lengths[start]
+        # oneDNN keeps a kernel for each shape, and many of them split up the heap. So few lengths are used.
+        step = 1 << max(0, lengths[start].bit_length() - 3)
+        longest = min(-(-lengths[start] // step) * step, lengths[0])
         chosen = order[start : start + max(1, places // longest)]
         groups.append(Sets(sets.members[chosen, :longest], sets.real[chosen, :longest]))
         start += len(chosen)
