@@ -126,7 +126,9 @@ def _epoch_seconds(runs: Runs, method: Method) -> list[float]:
 
 def _set_ups(runs: Runs, method: Method) -> set[str]:
     used = (record.environment for record in runs.records[method])
-    return {f"{each.processor} ({each.device}, threads: {each.threads})" for each in used}
+    return {
+        f"{e.processor} ({e.device}, threads: {e.threads}, torch {e.packages.get('torch')})" for e in used
+    }
 
 
 class Overhead(RDiffBRStudy):
