@@ -5,6 +5,7 @@ that it shows, and a chart is current when its stamp is, whichever matplotlib dr
 """
 
 import io
+import re
 from dataclasses import astuple, dataclass
 from math import ceil
 
@@ -182,4 +183,5 @@ def _draw(panels: list[Panel]) -> str:
     corner = columns * cell[0] / width, 1 - 0.25 / height
     figure.legend(lines.values(), map(one_line, lines), loc="upper left", bbox_to_anchor=corner)
     figure.savefig(text := io.StringIO(), format="svg", metadata={"Date": None, "Creator": None})
-    return text.getvalue()
+    # A hundredth of a point is exact enough for a line or a marker, and saves space in a repository.
+    return re.sub("<(path|use) [^>]*", lambda tag: re.sub(r"(\.\d\d)\d+", r"\1", tag[0]), text.getvalue())
