@@ -22,9 +22,6 @@ class Narrow(NamedTuple):
         stored = (places := self.subset.places.take(ids)) >= 0
         self.values[queries[stored], places[stored]] = 0
 
-    def add_to(self, total: Tensor, weights: Tensor) -> None:
-        total.scatter_add_(1, self.subset.ids.expand_as(self.values), self.values * weights)
-
 
 class Subset:
     """Some of the candidates, in rising order."""

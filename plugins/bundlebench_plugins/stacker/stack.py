@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from bundlebench.evaluation import largest
 from bundlebench.interfaces import Holdout, Matrix, Queries, row_counts
 from bundlebench.nn import Sparse
-from bundlebench_plugins.stacker.narrow import Narrow
+from bundlebench_plugins.stacker.narrow import Narrow, Subset
 
 MIXTURE_FOLDS, MIXTURE_QUERIES = 4, 128
 """The mixture is fitted on so many folds, and so many queries of each."""
@@ -67,12 +67,16 @@ class Block:
 
     def mixture(self, weights: Tensor) -> Tensor:
         """The weighted sum of the votes, each over its mean. What is known lies below the floor."""
-        total = torch.full(self.shape, FLOOR)
+        total, parts = torch.full(self.shape, FLOOR), dict[Subset, Tensor]()
         for vote, weight in zip(self.votes, (weights / self.means).T[..., None], strict=True):
-            if isinstance(vote, Narrow):
-                vote.add_to(total, weight)
-            else:
+            if not isinstance(vote, Narrow):
                 total.addcmul_(vote, weight)
+            elif vote.subset in parts:
+                parts[vote.subset].addcmul_(vote.values, weight)
+            else:
+                parts[vote.subset] = vote.values * weight
+        for subset, part in parts.items():
+            total.scatter_add_(1, subset.ids.expand_as(part), part)
         return total.index_put_(self.known, torch.tensor(FLOOR / 4))
 
     def at(self, ids: Tensor) -> tuple[Tensor, Tensor]:
